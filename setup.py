@@ -21,6 +21,7 @@ setup(
         "chardet>=7.8",
         "faiss-cpu>=1.16.1",  # the first with a deterministic parallel HNSW build
         "flax>=0.12",
+        "fsspec>=2024.12",  # the first that can create an object only if it is absent
         "h5py",
         "huggingface-hub",
         "importlib-resources",  # TFDS imports it without declaring it
@@ -46,15 +47,20 @@ setup(
     extras_require={
         "arf": ["river"],
         "emt": ["vowpalwabbit"],
+        "gcs": ["gcsfs>=2024.12"],
         "heic": ["pillow-heif"],
         "hf": ["datasets"],
         "river": ["river"],
+        "s3": ["s3fs>=2024.12"],
         "serve": ["fastapi", "fastapi-offline", "prometheus-client", "python-multipart", "uvicorn"],
         "tensorboard": ["tensorboardX"],
         "video": ["av>=14.1"],  # the first that tells a frame's rotation
         "dev": [
+            "flask",  # with flask-cors, what moto's S3 server needs
+            "flask-cors",
             "hypothesis",
             "mlxtend",
+            "moto[s3]>=5.1",
             "mypy",
             "pytest",
             "pytest-xdist",
