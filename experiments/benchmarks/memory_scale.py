@@ -20,7 +20,7 @@ from absl import app, flags
 
 from ocl_jax import ACM
 
-_CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Where the memory is kept.")
+CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Where the memory is kept.")
 _SAMPLES = flags.DEFINE_integer("samples", 39_000_000, "Samples to load with `learn`.")
 _STEPS = flags.DEFINE_integer("steps", 100_000, "Timed steps of predict-then-learn.")
 _STAGE = flags.DEFINE_enum("stage", "all", ["all", "load", "measure"], "What to do.")
@@ -111,7 +111,7 @@ def resume(directory: Path, samples: int, steps: int) -> None:
 
 
 def main(_: list[str]) -> None:
-    arguments = Path(_CACHE.value) / f"scale-{_SAMPLES.value}", _SAMPLES.value, _STEPS.value
+    arguments = Path(CACHE.value) / f"scale-{_SAMPLES.value}", _SAMPLES.value, _STEPS.value
     stages = {"load": [load], "measure": [step_until_killed, resume]}
     for stage in stages.get(_STAGE.value, stages["load"] + stages["measure"]):
         process = multiprocessing.get_context("spawn").Process(target=stage, args=arguments)

@@ -23,7 +23,7 @@ class HnswIndex(FaissIndex):
         # The graph depends on how rows are batched, so a rebuild adds the same blocks.
         while self.size < stop:
             block = block_around(self.size, self.settings.block)
-            ids = self.log.worth_indexing(block.start, block.stop)
+            ids = self.log.worth_indexing(np.arange(block.start, block.stop))
             # A snapshot leaves out the generator of levels.
             hnsw = faiss.downcast_index(self._index.index).hnsw
             hnsw.rng = faiss.RandomGenerator(self._seed_at(block.start))

@@ -110,14 +110,14 @@ class SampleLog:
     def living(self, start: int, stop: int | None = None) -> np.ndarray:
         return start + np.flatnonzero(self.alive[start:stop])
 
-    def worth_indexing(self, start: int, stop: int) -> np.ndarray:
-        """Return the ids for an approximate index: none erased, and few copies of one input.
+    def worth_indexing(self, ids: np.ndarray) -> np.ndarray:
+        """Return the `ids` for an approximate index: none erased, and few copies of one input.
 
         Thousands of copies would trap a search among themselves.
         """
-        copies = self.records["copies"][start:stop]
-        ids = start + np.flatnonzero((copies < _COPIES_IN_FULL) | (copies & (copies - 1) == 0))
-        if self._erased_count and not self.alive[start:stop].all():
+        copies = self.records["copies"][ids]
+        ids = ids[(copies < _COPIES_IN_FULL) | (copies & (copies - 1) == 0)]
+        if self._erased_count and not self.alive[ids].all():
             return ids[~np.isin(ids, self.erased)]
         return ids
 

@@ -196,6 +196,8 @@ class Memory:
         self.index.drop_forgotten()
 
     def _search(self, queries: np.ndarray, k: int, visible: np.ndarray, width: int) -> Neighbours:
+        if self._is_mostly_forgotten():
+            return neighbours.unpack(self._scan_log(queries, k, range(len(self.log)), visible))
         if self.index.is_causal and len(queries) and len(self.log):
             return neighbours.unpack(neighbours.best(k, self.index.search(queries, k, 0, visible)))
         indexed = self.index.size
@@ -209,6 +211,12 @@ class Memory:
                 keys = neighbours.best(k, keys, self._scan_log(queries, k, between, visible))
             keys = neighbours.best(k, keys, found)
         return neighbours.unpack(keys)
+
+    def _is_mostly_forgotten(self) -> bool:
+        """Then scanning the few that live is quicker than an index, which passes over them all."""
+        living = self.block.start - len(self.log.forgotten)  # the same for a whole block
+        is_few = living < min(self.block.start // 16, _SCAN_CHUNK)
+        return is_few and self.kind != "scan" and not self.index.on_accelerator
 
     def _search_index(self, queries: np.ndarray, k: int, width: int, before: int) -> np.ndarray:
         visible = np.full(len(queries), before)
@@ -228,10 +236,11 @@ class Memory:
 
     def _scan_log(self, queries: np.ndarray, k: int, ids: range, visible: np.ndarray) -> np.ndarray:
         keys = np.full((len(queries), k), neighbours.ABSENT)
-        for start in ids[::_SCAN_CHUNK]:
-            rows = slice(start, min(start + _SCAN_CHUNK, ids.stop))
-            vectors, alive = self.log.vectors[rows].astype(np.float64), self.log.alive[rows]
-            found = neighbours.scan(queries, vectors, np.r_[rows], alive, visible, k, self._metric)
+        living = self.log.living(ids.start, ids.stop)
+        for start in range(0, len(living), _SCAN_CHUNK):
+            rows = living[start : start + _SCAN_CHUNK]
+            vectors = self.log.vectors[rows].astype(np.float64)
+            found = neighbours.scan(queries, vectors, rows, True, visible, k, self._metric)
             keys = neighbours.best(k, keys, found)
         return keys
 

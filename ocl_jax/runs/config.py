@@ -23,7 +23,7 @@ _CHOICES = {
     "precision": ("auto", "float32", "half"),
     "metric": ("auto", "cosine", "euclidean"),
     "eviction": ("oldest", "reservoir", "balanced"),
-    "embedder.kind": ("auto", "mlp", "pca", "none"),
+    "embedder.kind": ("auto", "mlp", "pca", "stretch", "none"),
     "preprocessing.crop": ("auto", "centre", "whole"),
 }
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number"}

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.cluster import KMeans
 
 from ocl_jax import ACM
+from ocl_jax.memory import ivf_training
 from ocl_jax.memory.hashes import HashTable
 
 MEMORIES = ["exact", "hnsw", "ivf"]
@@ -66,6 +68,52 @@ def test_forgotten_samples_never_return(memory, survivors):
     assert len(acm) == len(features[survivors])
     assert recall(acm, features, features[:100], 5, survivors) > 0.95
     assert acm.learn(features[1], 3)[0] == 2000
+
+
+@pytest.mark.parametrize("memory", MEMORIES)
+def test_a_search_of_a_mostly_forgotten_memory_visits_the_living_alone(memory, monkeypatch):
+    features, survivors = gaussian(2000), slice(5, None, 40)
+    acm = filled(memory, features)
+    acm.forget(np.delete(np.arange(2000), survivors))
+    monkeypatch.delattr(type(memory_of(acm).index), "search")
+    assert recall(acm, features, gaussian(50, seed=1), 5, survivors) > 0.99
+
+
+def test_k_means_in_steps_equals_scikit_learns():
+    points = gaussian(9000, 4)
+    steps = ivf_training.k_means(points, points[:20], spherical=False)
+    with pytest.raises(StopIteration) as end:
+        while True:
+            next(steps)
+    peer = KMeans(20, init=points[:20], n_init=1, max_iter=6, tol=0).fit(points)
+    np.testing.assert_allclose(end.value.value, peer.cluster_centers_, atol=0.01)
+
+
+def test_a_retraining_is_spread_over_blocks_and_equals_one_made_at_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(ivf_training, "_LARGEST_AT_ONCE", 512)
+    monkeypatch.setattr(ivf_training, "_STEP_ROWS", 128)
+    features, queries, steps_at = gaussian(4200), gaussian(200, seed=1), []
+    work = ivf_training.Training._work
+
+    def counted(training):
+        for _ in work(training):
+            steps_at.extend([len(training._log)] * (training.position == 4096))
+            yield
+
+    monkeypatch.setattr(ivf_training.Training, "_work", counted)
+    streamed = filled("ivf", features, block=32, search_width=2)
+    positions, steps = np.unique(steps_at, return_counts=True)
+    assert positions.tolist() == list(range(3584, 4097, 32)) and steps.max() < 2 * steps.mean()
+
+    streamed.save(tmp_path / "after")
+    filled("ivf", features[:3900], block=32, search_width=2).save(tmp_path / "within")
+    steps_at.clear()
+    with ACM.load(tmp_path / "within") as resumed:
+        assert not steps_at  # opening does none of the work
+        resumed.learn(features[3900:], np.arange(3900, 4200) % 7)
+    for other in (ACM.load(tmp_path / "after"), resumed):
+        assert (other.neighbours(queries, 3).ids == streamed.neighbours(queries, 3).ids).all()
+    assert 0.5 < recall(streamed, features, queries, 3) < 1  # so the index's lists do matter
 
 
 def test_forgetting_a_correction_brings_back_the_label_before_it():
