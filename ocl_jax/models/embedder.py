@@ -1,7 +1,9 @@
-"""The embedder: one affine map from backbone features to a narrow embedding.
+"""The embedder: one affine map from backbone features to an embedding.
 
 `mlp` is the adapter of Prabhu et al. 2023: Linear, batch norm, ReLU, Linear, trained to classify
 the pretrain split, of which the first Linear is kept. `pca` keeps the principal components.
+`stretch` is for a split too small to say what may be discarded: it keeps the features, and
+lengthens the directions that tell the split's classes apart.
 """
 
 import dataclasses
@@ -19,13 +21,14 @@ from data_pipelines.errors import InputError
 from data_pipelines.wild_rows import UsualRows
 from ocl_jax.models.layers import BatchNorm
 
-KINDS = ("mlp", "pca", "none")
+KINDS = ("mlp", "pca", "stretch", "none")
 Read = Callable[[np.ndarray], np.ndarray]
 
 _CHUNK = 4096  # rows in float64 at a time
 _RESIDENT_BYTES = 256 << 20  # a split up to this size is read once, not once an epoch
 _WIDEST_EXACT_PCA = 4096  # the covariance takes width**2 numbers, and width**3 operations
 _PCA_PASSES, _SPARE_DIRECTIONS = 5, 32
+_WIDEST_STRETCH = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,7 +119,8 @@ def fit_embedder(
     Args:
         read: gives the float32 features of the samples at some ascending indexes.
         labels: each sample's class code.
-        width: of the embedding. `pca` gives no more than the features have.
+        width: of the embedding. `pca` gives no more than the features have, and `stretch` gives
+            as many as they have, up to 1,024.
         min_steps: a floor for small splits, where an epoch is a single step.
     """
     if kind not in KINDS:
@@ -133,6 +137,8 @@ def fit_embedder(
     split = _StandardisedSplit(read, len(labels))
     if kind == "pca":
         return _fit_pca(split, width)
+    if kind == "stretch":
+        return _fit_stretch(split, labels)
     if batch_size < 2 or max(epochs, min_steps) < 1 or not 0 < learning_rate < math.inf:
         raise InputError(
             "The mlp embedder needs a batch size of 2 or more, some epochs or min_steps, and a "
@@ -146,8 +152,8 @@ def fit_embedder(
 class _StandardisedSplit:
     """Features less their mean, over one common scale, so that float32 suits any magnitude.
 
-    Neither fit is otherwise changed: batch norm and PCA both ignore a shift and a common scale.
-    A wild row would decide either fit alone, so it reads as the mean.
+    No fit is otherwise changed, since each ignores a shift and a common scale. A wild row would
+    decide a fit alone, so it reads as the mean.
     """
 
     def __init__(self, read: Read, size: int) -> None:
@@ -179,15 +185,47 @@ class _StandardisedSplit:
 
 
 def _fit_pca(split: _StandardisedSplit, width: int) -> Embedder:
-    find = _exact_components if split.width <= _WIDEST_EXACT_PCA else _iterated_components
-    components, mean, flops = find(split, width)
-    largest = np.abs(components).argmax(0)
-    components = components * np.sign(components[largest, np.arange(len(largest))])
+    components, mean, flops = _components(split, width)
     return split.embedder(components, -mean @ components, flops=flops)
 
 
-def _exact_components(split: _StandardisedSplit, width: int) -> tuple[np.ndarray, np.ndarray, int]:
+def _fit_stretch(split: _StandardisedSplit, labels: np.ndarray) -> Embedder:
+    """Give x the inner products of (x, x W), where W is a ridge regression on the labels.
+
+    W is scaled so that both parts have the same variance. The map is the root of I + W W^T.
+    """
+    width = min(split.width, _WIDEST_STRETCH)
+    axes, flops = np.eye(width), 0
+    if width < split.width:
+        components, _, flops = _components(split, width)
+        # Turned at random, or a learner's scaler would make the last count as much as the first.
+        axes = components @ np.linalg.qr(np.random.default_rng(0).normal(size=(width, width))).Q
+    classes, targets = np.unique(labels, return_inverse=True)
+    products, sums = np.zeros((width, width)), np.zeros((len(classes), width))
+    for start, rows in zip(range(0, split.size, _CHUNK), split.chunks(), strict=True):
+        rows = rows @ axes
+        products += rows.T @ rows
+        np.add.at(sums, targets[start : start + _CHUNK], rows)
+    variance = np.trace(products)
+    weights = np.linalg.solve(products + (variance / split.size or 1) * np.eye(width), sums.T)
+    # The floor keeps rounding errors from being stretched where the classes' means are equal.
+    fitted = max(np.vdot(weights, products @ weights), 1e-6)
+    directions, lengths, _ = np.linalg.svd(weights, full_matrices=False)
+    gains = np.sqrt(1 + lengths**2 * variance / fitted) - 1
+    kernel = axes + (axes @ directions * gains) @ directions.T
+    flops += 2 * split.size * width * (split.width + width)
+    return split.embedder(kernel, np.zeros(width), flops=flops)
+
+
+def _components(split: _StandardisedSplit, width: int) -> tuple[np.ndarray, np.ndarray, int]:
     """Return the (features, width) principal components, the mean, and the operations spent."""
+    find = _exact_components if split.width <= _WIDEST_EXACT_PCA else _iterated_components
+    components, mean, flops = find(split, width)
+    largest = np.abs(components).argmax(0)
+    return components * np.sign(components[largest, np.arange(len(largest))]), mean, flops
+
+
+def _exact_components(split: _StandardisedSplit, width: int) -> tuple[np.ndarray, np.ndarray, int]:
     total, products = np.zeros(split.width), np.zeros((split.width, split.width))
     for rows in split.chunks():
         total += rows.sum(0, dtype=np.float64)
@@ -206,7 +244,7 @@ def _exact_components(split: _StandardisedSplit, width: int) -> tuple[np.ndarray
 def _iterated_components(
     split: _StandardisedSplit, width: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """The same by subspace iteration (Halko et al. 2011), which never forms the covariance."""
+    """Subspace iteration (Halko et al. 2011) never forms the covariance."""
     mean: Any = sum(rows.sum(0, dtype=np.float64) for rows in split.chunks()) / split.size
     image = np.random.default_rng(0).standard_normal((split.width, width + _SPARE_DIRECTIONS))
     for _ in range(_PCA_PASSES):

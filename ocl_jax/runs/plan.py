@@ -145,12 +145,8 @@ def _embedder(config: ConfigDict, pretrain: np.ndarray, width: int) -> str:
     if len(np.unique(pretrain)) < 2 or (not width and config.backbone in ("pixels", "grey_pixels")):
         return "none"
     is_untouched = config.embedder.to_dict() == general_config().embedder.to_dict()
-    if (
-        config.method == "hybrid"
-        and is_untouched
-        and not defaults.needs_embedder(len(pretrain), width)
-    ):
-        return "none"
+    if config.method == "hybrid" and is_untouched:
+        return defaults.embedder_for(len(pretrain), width)
     return "mlp"
 
 

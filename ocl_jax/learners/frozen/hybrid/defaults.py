@@ -1,6 +1,7 @@
 """What `auto` comes to in a new run. docs/hybrid.md has the measurements behind both rules."""
 
 WIDEST = 4096  # features: the metric takes the square of this in memory, and its cube in time
+NARROWEST_NETWORK = 128  # fewer features than this are taken for a table's columns
 _WIDEST_EUCLIDEAN = 16
 _SMALL_PRETRAIN_SPLIT = 4096
 
@@ -10,11 +11,14 @@ def metric_for(columns: int) -> str:
     return "euclidean" if columns <= _WIDEST_EUCLIDEAN else "cosine"
 
 
-def needs_embedder(pretrain_rows: int, width: int = 0) -> bool:
-    """Tell whether Hybrid should have one. It discards what its `pretrain_rows` do not show.
+def embedder_for(pretrain_rows: int, columns: int) -> str:
+    """Return Hybrid's kind of embedder. An MLP discards what its `pretrain_rows` do not show.
 
     Args:
         pretrain_rows: The size of the split that it would be fitted on.
-        width: That of the features, if it is known.
+        columns: The width of a table; 0 for images. A narrow one's columns may each have their own
+            unit, and the scaler cannot mend that once they are mixed.
     """
-    return pretrain_rows >= _SMALL_PRETRAIN_SPLIT or width > WIDEST
+    if pretrain_rows >= _SMALL_PRETRAIN_SPLIT:
+        return "mlp"
+    return "none" if 0 < columns < NARROWEST_NETWORK else "stretch"

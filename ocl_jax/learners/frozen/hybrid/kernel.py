@@ -15,13 +15,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from data_pipelines.wild_rows import UsualRows, evenly_spaced
+from ocl_jax.learners.frozen.hybrid.defaults import NARROWEST_NETWORK
 from ocl_jax.learners.frozen.scaler import Array
 from ocl_jax.learners.knn.options import Options
 
 _RIDGE = 0.01
 _BAND = 256
 _FRAME_ROWS = 512
-_NARROWEST_NETWORK = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Frame:
 def _has_mixed_units(variances: np.ndarray) -> bool:
     """Tell whether a few columns hold most of the variance."""
     shares, width = variances / (variances.sum() or 1), len(variances)
-    return np.square(shares).sum() * (width / 2 if width < _NARROWEST_NETWORK else 4) > 1
+    return np.square(shares).sum() * (width / 2 if width < NARROWEST_NETWORK else 4) > 1
 
 
 class Band(NamedTuple):
