@@ -8,6 +8,7 @@ import itertools
 import json
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from absl import app, flags
@@ -16,8 +17,8 @@ from ocl_jax import Hybrid, Learner, Task
 from ocl_jax.evaluation import blind, loop, metrics
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners import registry
-from ocl_jax.learners.frozen.hybrid.ranker import BlendRanker
-from ocl_jax.learners.knn.store import Store
+from ocl_jax.learners.frozen.hybrid.discriminant import Discriminant
+from ocl_jax.learners.frozen.hybrid.ridge import Ridge
 from ocl_jax.runs import plan
 from ocl_jax.runs.config import complete
 from ocl_jax.runs.features import inputs
@@ -29,12 +30,12 @@ _STREAMS = flags.DEFINE_list("streams", [], "Only these streams.")
 _ABLATE = flags.DEFINE_bool("ablate", False, "Leave out each group of members in turn.")
 
 GROUPS = {
-    "ridge": ("ridge", "log_ridge"),
-    "neighbours": ("nearest", "twin", "sharp_vote", "broad_vote", "plain_vote", "recent_vote"),
+    "ridge": ("ridge",),
+    "neighbours": ("nearest", "twin", "broad_vote", "recent_vote"),
     "recent neighbours": ("recent_vote",),
     "discriminant": ("discriminant", "bold_discriminant"),
     "class mean": ("class_mean",),
-    "class size": ("class_size", "class_novelty"),
+    "class size": ("class_size",),
     "recent labels": ("last_label", "persistence", "last_4", "last_32", "last_512"),
 }
 FIGURES = ("online", "near_future", "retention")
@@ -103,6 +104,14 @@ def evaluate(learner: Learner, data: Embedded) -> dict[str, Any]:
     }
 
 
+def evaluate_without(members: tuple[str, ...], data: Embedded) -> dict[str, Any]:
+    """A model's members are those that its prior names."""
+    with mock.patch.dict(Ridge.prior), mock.patch.dict(Discriminant.prior):
+        for model, name in itertools.product((Ridge, Discriminant), members):
+            model.prior.pop(name, None)
+        return evaluate(Hybrid(), data)
+
+
 def peer(method: str, settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     path = folder / f"{method}.json"
     if not path.exists():
@@ -130,10 +139,7 @@ def main(_: list[str]) -> None:
             flush=True,
         )
         for group, names in GROUPS.items() if _ABLATE.value else ():
-            learner = Hybrid()
-            ranker = BlendRanker(learner.k, learner.shift, left_out=names)
-            learner.store = Store.create("Hybrid", ranker, learner.store.options)
-            without = evaluate(learner, data)
+            without = evaluate_without(names, data)
             changes = " / ".join(f"{100 * (without[key] - ours[key]):+.1f}" for key in FIGURES)
             print(f"    without {group}: {changes}", flush=True)
 

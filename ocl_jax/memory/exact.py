@@ -15,6 +15,7 @@ from data_pipelines.errors import InputError
 from ocl_jax.memory import exact_steps, maxima, neighbours
 from ocl_jax.memory.exact_steps import AXIS, Plan, Stored
 from ocl_jax.memory.index import Index
+from ocl_jax.memory.padding import padded
 
 # Scores and gathered rows should stay in the cache.
 CPU_PLAN = Plan(
@@ -54,12 +55,6 @@ def plan_for(device: Any, dim: int, metric: str = "cosine") -> Plan:
     )
 
 
-def padded(rows: np.ndarray, length: int = 0) -> np.ndarray:
-    """Add rows of zeros up to `length`, or to a power of four: each length costs a compilation."""
-    length = length or 4 ** (((len(rows) - 1).bit_length() + 1) // 2)
-    return np.concatenate([rows, np.zeros((length - len(rows), *rows.shape[1:]), rows.dtype)])
-
-
 class ExactIndex(Index):
     """One buffer on each device, which is filled again from the log when it must grow."""
 
@@ -70,14 +65,11 @@ class ExactIndex(Index):
         self.mesh = Mesh(np.array(jax.devices()), (AXIS,))
         self.devices = self.mesh.size
         self.plan = plan_for(jax.devices()[0], self.log.dim, self.metric)
+        self.on_accelerator = self.plan.on_accelerator
         self._stored: Stored | None = None
         self._capacity = self._expected = 0
         self._dropped = len(self.log.forgotten)
         self._compiled: set[tuple[int, int]] = set()
-
-    @property
-    def on_accelerator(self) -> bool:
-        return self.plan.on_accelerator
 
     def extend(self, stop: int) -> None:
         self.make_room(stop)

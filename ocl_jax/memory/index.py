@@ -16,6 +16,7 @@ class Index(abc.ABC):
     """
 
     devices = 1
+    on_accelerator = False  # it searches on JAX's, where a ranker may then compute too
     on_accelerator = False
     is_causal = False  # it searches the open block too, and gives each query a limit of its own
 

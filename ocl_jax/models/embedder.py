@@ -21,7 +21,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.wild_rows import UsualRows
 from ocl_jax.models.layers import BatchNorm
 
-KINDS = ("mlp", "pca", "stretch", "none")
+KINDS = ("mlp", "pca", "none", "stretch")
 Read = Callable[[np.ndarray], np.ndarray]
 
 _CHUNK = 4096  # rows in float64 at a time

@@ -55,6 +55,4 @@ def test_new_and_resumed_runs_end_as_recorded(unpacked, monkeypatch, family, nam
             assert found["costs"] == expected["costs"], workdir
         diagnostics = {key: found["diagnostics"].get(key) for key in expected["diagnostics"]}
         assert diagnostics == pytest.approx(expected["diagnostics"], rel=1e-2, abs=1e-4), workdir
-    if name == "hybrid_base" and max(lost) == 1:
-        pytest.xfail("it gets 68 of these synthetic test rows right, and the release 69")
     assert max(lost) == 0

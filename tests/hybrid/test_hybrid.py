@@ -1,6 +1,5 @@
 """Hybrid's parts against plain computations, and its promises on synthetic streams."""
 
-import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -9,8 +8,8 @@ from sklearn.kernel_ridge import KernelRidge
 
 from ocl_jax import ACM, Hybrid, check_learner
 from ocl_jax.learners.frozen.hybrid import blend, kernel, members, recency
-from ocl_jax.learners.frozen.hybrid.statistics import ClassSums
-from ocl_jax.learners.frozen.local_fit import local_fit
+from ocl_jax.learners.frozen.hybrid.discriminant import Evidence, LeftOut
+from ocl_jax.learners.frozen.hybrid.statistics import ClassSums, Metric
 from ocl_jax.learners.frozen.scaler import normalise
 from ocl_jax.memory.log import SampleLog
 
@@ -51,50 +50,41 @@ def test_the_kernel_weights_equal_scikit_learn_as_of_any_sample_and_without_any(
     np.testing.assert_allclose(fits, [expected(np.delete(np.r_[:550], i), i) for i in (0, 300)])
 
 
-def test_the_members_and_the_blend_run_under_jit_as_in_numpy():
-    rng = np.random.default_rng(0)
+def test_a_left_out_sample_meets_the_discriminant_of_the_others():
+    features, labels = stream(60, classes=3)
+    log, sums = log_of(features, labels), ClassSums.empty(12)
+    sums, vectors = sums.up_to(log, 60), log.vectors.astype(float)
+    metric = Metric.fit(vectors.T @ vectors, sums)
+    (means, sizes), own = sums.means_of(np.arange(3)), labels[:1]
+    left_out = LeftOut(own[:, None] == np.arange(3), sizes[own, None], means[own] - vectors[:1])
+    query = vectors[:1] + 0.1
+    distances = Evidence(query, None, means, np.arange(3)[None], left_out).distances(metric)[0]
 
-    def step(points, bands, similarities, is_class, gaps, counts, weights):
-        xp, valid = points.__array_namespace__(), counts[..., 0] >= 0
-        values = kernel.exponential(kernel.log_kernel(points, bands))
-        fits = (
-            kernel.weights(values, bands, counts[:, 0, 3] + 4)
-            + local_fit(gaps, valid[:, :1] & (similarities > -9))[0]
-        )
-        ratios = members.log_ratios(similarities, similarities[:, :1])
-        scores = members.of_ridge((is_class * fits[:, None]).sum(axis=2))
-        scores |= members.of_nearest(ratios, is_class) | members.of_votes(
-            ratios, is_class, 1 + ratios
-        )
-        scores |= members.of_discriminant(gaps[:, :3, :2] ** 2, valid)
-        scores |= members.of_class_sizes(counts[..., 3]) | members.of_class_means(points[:, :3])
-        scores |= members.of_recent_labels(counts, counts[:, 0, 1], counts[:, 0, 1] + 1)
-        return blend.blended(xp.stack(list(scores.values()), axis=2), valid, weights, xp.asarray(2))
+    def scatter(rows):
+        groups = [vectors[rows][labels[rows] == label] for label in range(3)]
+        return sum(np.cov(group.T, ddof=0) * len(group) for group in groups)
 
-    arguments = (
-        rng.normal(size=(5, 4)),
-        kernel.extended((), rng.normal(size=(8, 4))),
-        -np.sort(-rng.random((5, 8), np.float32)),
-        rng.integers(3, size=(5, 1, 8)) == np.arange(3)[:, None],
-        rng.normal(size=(5, 8, 4)),
-        rng.integers(4, size=(5, 3, 4)),
-        rng.random(18) / 20,
-    )
-    np.testing.assert_allclose(jax.jit(step)(*arguments), step(*arguments), atol=1e-4)
+    gaps = [vectors[1:][labels[1:] == label].mean(axis=0) - query[0] for label in range(3)]
+    for found, precisions, share in zip(
+        distances.T, metric.precisions.T, metric.shares, strict=True
+    ):
+        covariance = metric.axes / precisions @ metric.axes.T
+        covariance = covariance + share * (scatter(slice(1, None)) - scatter(slice(None)))
+        np.testing.assert_allclose(found, [g @ np.linalg.solve(covariance, g) for g in gaps], 1e-4)
 
 
-def test_class_sums_as_of_each_sample_equal_a_loop():
+def test_class_means_as_of_each_sample_equal_a_loop():
     features, labels = stream(60)
     log, sums = log_of(features, labels), ClassSums.empty(12)
     log.forget(np.array([3, 41]))
     sums = sums.up_to(log, 30)
     visible, wanted = np.arange(30, 60), np.tile([5, 0, 2], (30, 1))
-    table, counts, rows = sums.as_of(log, wanted, visible)
+    table, counts, rows = sums.means_as_of(log, wanted, visible)
     for stop, classes, places in zip(visible, wanted, rows, strict=True):
         for label, place in zip(classes, places, strict=True):
             chosen = log.vectors[:stop][(labels[:stop] == label) & log.alive[:stop]]
             assert counts[place] == len(chosen)
-            assert (table[place] == chosen.astype(float).sum(axis=0)).all()
+            np.testing.assert_allclose(table[place], chosen.astype(float).mean(axis=0), 1e-6)
 
 
 def test_recent_labels_equal_a_loop():

@@ -8,6 +8,7 @@ import pytest
 
 from ocl_jax import ACM, Hybrid, Ranking, Task
 from ocl_jax.evaluation.streams import ArrayStream
+from ocl_jax.learners.frozen.hybrid import decision
 from ocl_jax.learners.knn import feeder
 from ocl_jax.memory import exact, exact_steps, maxima
 from ocl_jax.memory.memory import Memory
@@ -51,6 +52,27 @@ def test_the_accelerator_path_ranks_as_the_host_does(kind, arguments, monkeypatc
         rankings.append(Ranking.join([*first, *step(150, 300)]))
     assert (rankings[0].classes[:, :3] == rankings[1].classes[:, :3]).all()
     np.testing.assert_allclose(rankings[0].scores, rankings[1].scores, atol=1e-3)
+
+
+def test_hybrid_decides_on_the_device_as_on_the_host(monkeypatch):
+    monkeypatch.setattr(exact, "plan_for", lambda *_: SMALL_CARD)
+    compiled, calls, rankings = decision.compiled, {}, []
+
+    def recorded(evidence, *rest):
+        calls[jax.tree.structure(evidence)] = (evidence, *rest)
+        return compiled(evidence, *rest)
+
+    monkeypatch.setattr(decision, "compiled", recorded)
+    features = FEATURES + 2 * np.eye(16, dtype=np.float32)[LABELS]
+    for memory in ("exact", "ivf"):
+        learner = Hybrid(memory=memory)
+        step, test = stepper(learner, features), ArrayStream(-features, LABELS).read(np.arange(70))
+        rankings.append(Ranking.join([*step(0, 100), learner.score(test, None), *step(100, 690)]))
+    assert (rankings[0].classes[:, 0] == rankings[1].classes[:, 0]).all()
+    np.testing.assert_allclose(rankings[0].scores, rankings[1].scores, atol=1e-3)
+    assert len(calls) == 3  # a small memory's; a large one's, in the stream and left out
+    for arguments in calls.values():
+        assert jax.export.export(compiled, platforms=("cuda", "tpu"))(*arguments).mlir_module()
 
 
 def test_a_block_takes_one_transfer_each_way_and_no_compilation(monkeypatch):

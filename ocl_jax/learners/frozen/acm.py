@@ -23,6 +23,7 @@ from ocl_jax.learners.knn.store import Store
 from ocl_jax.learners.method import Entry
 from ocl_jax.memory.guard import checked_share, sample_block
 from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.storage.plain import State
 
@@ -62,9 +63,9 @@ class Vote:
         return max(self.voters(tuning), 1 if top == 1 else _RUNNERS_UP)
 
     def rank(
-        self, tuning: Trials, log: SampleLog, queries: Queries, horizon: int | None, top: int
+        self, tuning: Trials, memory: Memory, queries: Queries, horizon: int | None, top: int
     ) -> Ranking:
-        return vote(log.labels_of(queries.found.ids), self.voters(tuning), top)
+        return vote(memory.log.labels_of(queries.found.ids), self.voters(tuning), top)
 
     def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
         """The class's share of the neighbours, by similarity. That of the votes is 1 when k is."""

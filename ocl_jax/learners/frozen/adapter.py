@@ -19,7 +19,7 @@ from ocl_jax.learners.frozen.completion import completed
 from ocl_jax.learners.frozen.core import BLOCK, Array, Method
 from ocl_jax.learners.method import Entry
 from ocl_jax.learners.settings import Settings
-from ocl_jax.memory.exact import padded
+from ocl_jax.memory.padding import padded, power_of_four
 from ocl_jax.memory.settings import block_around
 
 Factory = Callable[..., Method]  # it takes `dim` and `classes`, and then any options
@@ -67,7 +67,8 @@ class FunctionalLearner(Learner):
     def score(self, block: Block, horizon: int | None) -> Ranking:
         solve = self._latest_model if horizon is None and self._solves_for_tests else self._model
         chunks = (block.inputs[row : row + _QUERIES] for row in range(0, len(block), _QUERIES))
-        tops = [_predict(self._method, self._latest, padded(each), solve()) for each in chunks]
+        queries = (padded(each, power_of_four(len(each))) for each in chunks)
+        tops = [_predict(self._method, self._latest, each, solve()) for each in queries]
         return _ranking((top, slice(None)) for top in tops)[: len(block)]
 
     def state(self) -> State:

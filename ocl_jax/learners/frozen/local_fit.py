@@ -6,29 +6,20 @@ The weights vote for the neighbours' classes, and what is left over says how str
 The ridge is a share of the neighbours' own squared distance, so tight and loose data fit alike.
 """
 
-import numpy as np
-
 from ocl_jax.learners.frozen.scaler import Array
-from ocl_jax.memory.log import SampleLog
 
 _RIDGE = 0.1
 
 
-def gaps_to(log: SampleLog, ids: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """Return the vectors of (q, k) samples, each less its row of the (q, dim) `queries`."""
-    gaps = log.vectors[ids].astype(np.float32)
-    gaps -= queries[:, None]
-    return gaps
-
-
-def local_fit(gaps: Array, present: Array) -> tuple[Array, Array]:
+def local_fit(queries: Array, neighbours: Array, present: Array) -> tuple[Array, Array]:
     """Return (q, k) weights and the (q,) minimum. It takes NumPy's arrays or JAX's.
 
     Args:
-        gaps: (q, k, dim), each neighbour less its query.
+        queries: (q, dim).
+        neighbours: (q, k, dim).
         present: (q, k), false for padding.
     """
-    xp = gaps.__array_namespace__()
+    xp, gaps = queries.__array_namespace__(), neighbours - queries[:, None]
     ones, identity = present.astype(gaps.dtype), xp.eye(gaps.shape[1], dtype=gaps.dtype)
     gram = (gaps @ gaps.mT) * ones[:, :, None] * ones[:, None, :]
     usual = xp.linalg.trace(gram) / xp.maximum(ones.sum(axis=1), 1)

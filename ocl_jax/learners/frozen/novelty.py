@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from data_pipelines.wild_rows import evenly_spaced
-from ocl_jax.learners.frozen.local_fit import gaps_to, local_fit
+from ocl_jax.learners.frozen.local_fit import local_fit
 from ocl_jax.learners.knn.version import Version
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.settings import block_around
@@ -114,4 +114,4 @@ def _own_left_over(version: Version, ids: np.ndarray, stop: int) -> np.ndarray:
 
 
 def _left_over(log: SampleLog, vectors: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    return local_fit(gaps_to(log, neighbours, vectors), neighbours >= 0)[1]
+    return local_fit(vectors, log.vectors[neighbours], neighbours >= 0)[1]

@@ -15,9 +15,10 @@ import numpy as np
 
 from ocl_jax.learners.frozen.scaler import OPENING, Array, Scaler, is_wild
 from ocl_jax.learners.knn.options import Options
-from ocl_jax.memory.exact import ExactIndex, padded
+from ocl_jax.memory.exact import ExactIndex
 from ocl_jax.memory.index import Index
 from ocl_jax.memory.neighbours import Neighbours
+from ocl_jax.memory.padding import padded
 
 Layout = tuple[tuple[tuple[int, ...], Any], ...]  # the shape and type of each array in the words
 

@@ -221,7 +221,7 @@ class MemoryLearner:
     def _rank(
         self, tuning: Tuning, queries: Queries, hashes: np.ndarray, horizon: int | None, top: int
     ) -> Ranking:
-        ranking = self.ranker.rank(tuning, self.memory.log, queries, horizon, top)
+        ranking = self.ranker.rank(tuning, self.memory, queries, horizon, top)
         if not self.options.exact_match:
             return ranking
         copies = self.memory.newest_copy(hashes, queries.visible)

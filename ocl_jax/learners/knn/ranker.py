@@ -63,7 +63,7 @@ class Ranker(Protocol):
         """Return the number of neighbours that ranking `top` classes takes."""
 
     def rank(
-        self, tuning: Tuning, log: SampleLog, queries: Queries, horizon: int | None, top: int
+        self, tuning: Tuning, memory: Memory, queries: Queries, horizon: int | None, top: int
     ) -> Ranking:
         """Rank at least `top` classes."""
 

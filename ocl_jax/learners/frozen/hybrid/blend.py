@@ -47,12 +47,12 @@ class Blend:
         valid, duels = np.empty((0, options), bool), np.zeros((2, len(prior.weights) - 1))
         return cls(prior.weights, scores, valid, np.empty(0, np.int64), duels)
 
-    def probabilities(self, scores: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        """While one member clearly does better alone, its choice takes the highest probability."""
+    @property
+    def leader(self) -> int:
+        """The member that clearly does better alone than the blend, or -1."""
         wins, losses = self.duels
         leads = (wins - losses) / np.sqrt(wins + losses + 4)
-        leader = leads.argmax() if leads.max() > _LEAD else -1
-        return blended(scores, valid, self.weights, leader)
+        return int(leads.argmax()) if leads.max() > _LEAD else -1
 
     def learn(
         self, scores: np.ndarray, valid: np.ndarray, truth: np.ndarray, prior: Prior
@@ -70,7 +70,7 @@ class Blend:
             return blend
         return blend.fitted(prior, 2 if len(self.truth) else 6)
 
-    def fitted(self, prior: Prior, steps: int = 2) -> "Blend":
+    def fitted(self, prior: Prior, steps: int) -> "Blend":
         """Return the blend after so many `steps` of Newton's method, drawn toward the `prior`."""
         blend = self
         for _ in range(steps):
@@ -116,7 +116,7 @@ def blended(scores: Array, valid: Array, weights: Array, leader: Array) -> Array
         scores: (examples, options, members).
         valid: (examples, options).
         weights: (members,).
-        leader: The member whose choice swaps places with the blend's; -1 for none.
+        leader: The member whose choice takes the highest probability; -1 for none.
     """
     xp = scores.__array_namespace__()
     logs, options = _log_softmax(scores, valid, weights), xp.arange(valid.shape[1])

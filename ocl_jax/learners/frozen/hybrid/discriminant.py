@@ -16,15 +16,17 @@ c (g^T P r)^2 / (1 - c r^T P r).
 """
 
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ocl_jax.learners.base import NONE, Cost
 from ocl_jax.learners.frozen.hybrid import members, panel
+from ocl_jax.learners.frozen.hybrid.members import RIDGE_UNIT, Nearby, Scores
 from ocl_jax.learners.frozen.hybrid.raw_inputs import RawInputs, is_sampled
 from ocl_jax.learners.frozen.hybrid.statistics import ClassSums, Metric, second_moments
-from ocl_jax.learners.frozen.local_fit import gaps_to, local_fit
+from ocl_jax.learners.frozen.local_fit import local_fit
+from ocl_jax.learners.frozen.scaler import Array
 from ocl_jax.learners.frozen.voting import vote
 from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.memory.log import SampleLog
@@ -32,6 +34,47 @@ from ocl_jax.storage.plain import State
 
 _MOST_SCANNED_CLASSES = 1024  # with more, only neighbours and recent labels propose candidates
 _FITTED_NEIGHBOURS = 16
+
+
+class LeftOut(NamedTuple):
+    """The stored sample that each stand-in is."""
+
+    is_own: Array  # (q, m): whether each candidate is its class
+    sizes: Array  # (q, 1): n
+    residuals: Array  # (q, d): r
+
+
+class Evidence(NamedTuple):
+    """A `decision.ModelEvidence`."""
+
+    queries: Array  # (q, d)
+    neighbours: Array  # (q, 16, d) in half precision
+    means: Array  # (rows, d): a table of class means
+    places: Array  # (q, m): each candidate's row in it
+    left_out: LeftOut | None
+
+    def scores(self, metric: Metric, candidates: Array, nearby: Nearby) -> tuple[Scores, Scores]:
+        """The local fit is the member "ridge"."""
+        is_present = nearby.is_present[:, :_FITTED_NEIGHBOURS]
+        weights = local_fit(self.queries, self.neighbours, is_present)[0]
+        scores = members.of_nearest(nearby)
+        scores |= members.of_discriminant(self.distances(metric), candidates != NONE)
+        return scores | {"ridge": RIDGE_UNIT * members.shares(nearby, weights)}, {}
+
+    def distances(self, metric: Metric) -> Array:
+        """Return the (q, m, s) squared distances to the candidates' means."""
+        xp, growth = self.queries.__array_namespace__(), 0
+        gaps = (self.means @ metric.axes)[self.places]  # (q, m, d)
+        gaps -= (self.queries @ metric.axes)[:, None]
+        if self.left_out is not None:
+            is_own, sizes, residuals = self.left_out
+            others, residuals = xp.maximum(sizes - 1, 1), (residuals @ metric.axes)[:, None]
+            gaps += (is_own / others)[..., None] * residuals
+            pull = (metric.shares * sizes / others)[:, None]
+            remainder = xp.maximum(1 - pull * (residuals**2 @ metric.precisions), 1e-3)
+            growth = pull * ((gaps * residuals) @ metric.precisions) ** 2 / remainder
+        gaps *= gaps
+        return gaps @ metric.precisions + growth
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,12 +93,10 @@ class Discriminant:
         "ridge": 0.0,
         "nearest": 1.0,
         "twin": 1.0,
-        "sharp_vote": 0.3,
-        "broad_vote": 0.3,
-        "plain_vote": 0.0,
+        "broad_vote": 0.5,
         "discriminant": 0.5,
         "bold_discriminant": 0.5,
-        **panel.TIMED,
+        **members.TIMED,
         "none": -6.0,
     }
     pull: ClassVar[float] = 2
@@ -81,32 +122,32 @@ class Discriminant:
             "lagged": self.lagged.to_plain(),
             "keepsakes": vars(self.kept),
             "moments": self.moments,
-            "metric": vars(self.metric),
+            "metric": self.metric._asdict(),
         }
 
-    def judge(
+    def examine(
         self,
         log: SampleLog,
         queries: Queries,
         proposed: list[np.ndarray],
         own_ids: np.ndarray | None,
-    ) -> panel.Verdict:
+    ) -> panel.Findings:
         """See `panel.Model`."""
-        found, rotated = queries.found, queries.vectors @ self.metric.axes
-        labels = log.labels_of(found.ids)
+        vectors, ids, left_out = queries.vectors, queries.found.ids, None
+        labels = log.labels_of(ids)
         by_votes = vote(labels, labels.shape[1], 3).classes
-        candidates = panel.distinct(*proposed, by_votes, self._nearest_means(rotated), labels)
-        distances, counts = self._distances(
-            log, rotated, np.maximum(candidates, 0), queries.visible, own_ids
-        )
-        is_class = panel.is_class(log, candidates, found.ids)
-        scores = members.of_nearest(panel.ratios_of(found), is_class)
-        scores |= members.of_discriminant(distances, (candidates != NONE) & (counts > 0))
-        closest = found.ids[:, :_FITTED_NEIGHBOURS]
-        weights = local_fit(gaps_to(log, closest, queries.vectors), closest >= 0)[0]
-        fits = (is_class[..., :_FITTED_NEIGHBOURS] * weights[:, None]).sum(axis=2)
-        scores |= members.of_ridge(fits)
-        return panel.Verdict(candidates, counts, scores, {}, len(self.sums.counts))
+        candidates = panel.distinct(*proposed, by_votes, self._nearest_means(vectors), labels)
+        # Only a replay looks back past the last block's end.
+        sums = self.sums if queries.visible.min() >= self.sums.stop else self.lagged
+        means, sizes, places = sums.means_as_of(log, np.maximum(candidates, 0), queries.visible)
+        counts = sizes[places]
+        if own_ids is not None:
+            own_means, own_sizes = sums.means_of(own := log.labels[own_ids])
+            is_own, residuals = candidates == own[:, None], own_means - log.vectors[own_ids]
+            left_out, counts = LeftOut(is_own, own_sizes[:, None], residuals), counts - is_own
+        neighbours = log.vectors[ids[:, :_FITTED_NEIGHBOURS]]
+        evidence = Evidence(vectors, neighbours, means, places, left_out)
+        return panel.Findings(candidates, counts, len(self.sums.counts), evidence, self.metric)
 
     def offered(self, ids: np.ndarray, inputs: np.ndarray) -> "Discriminant":
         """See `panel.Model`."""
@@ -150,47 +191,16 @@ class Discriminant:
         flops = 2.0 * ((panel.CANDIDATES + 2) * square + _FITTED_NEIGHBOURS**2 * log.dim) * len(log)
         return Cost(means + square, 0, held + self.kept.inputs.nbytes, flops)
 
-    def _nearest_means(self, rotated: np.ndarray) -> np.ndarray:
+    def _nearest_means(self, vectors: np.ndarray) -> np.ndarray:
         """Return (q, 5) classes. A query's own length is the same for all, so it is left out."""
         if not 0 < len(self.sums.counts) <= _MOST_SCANNED_CLASSES:
-            return np.empty((len(rotated), 0), np.int64)
-        seen = self.sums.seen
-        means = self._rotated_means(*self.sums.of(seen))  # (classes, d)
+            return np.empty((len(vectors), 0), np.int64)
+        seen, axes = self.sums.seen, self.metric.axes
+        means = self.sums.means_of(seen)[0] @ axes  # (classes, d)
         weighted = means * self.metric.precisions[:, 0]
-        distances = (means * weighted).sum(axis=1) - 2 * rotated @ weighted.T
-        return seen[np.argsort(distances, axis=1)[:, :5]]
-
-    def _rotated_means(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        shares = 1 / np.maximum(counts, 1).astype(np.float32)
-        return (sums.astype(np.float32) * shares[:, None]) @ self.metric.axes
-
-    def _distances(
-        self,
-        log: SampleLog,
-        rotated: np.ndarray,
-        candidates: np.ndarray,
-        visible: np.ndarray,
-        own_ids: np.ndarray | None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return (q, m, s) squared distances to the class means, and (q, m) counts."""
-        metric, extra = self.metric, 0
-        # Only a replay looks back past the last block's end.
-        sums = self.sums if visible.min() >= self.sums.stop else self.lagged
-        table, table_counts, rows = sums.as_of(log, candidates, visible)
-        gaps, counts = self._rotated_means(table, table_counts)[rows], table_counts[rows]
-        gaps -= rotated[:, None]  # (q, m, d)
-        if own_ids is not None:
-            own = log.labels[own_ids]
-            own_sums, own_counts = sums.of(own)
-            size, residual = own_counts[:, None], self._rotated_means(own_sums, own_counts)
-            residual -= log.vectors[own_ids].astype(np.float32) @ metric.axes
-            is_own = candidates == own[:, None]
-            gaps += (is_own / np.maximum(size - 1, 1))[..., None] * residual[:, None]
-            counts = counts - is_own
-            pull = (metric.shares * size / np.maximum(size - 1, 1))[:, None]
-            remainder = np.maximum(1 - pull * (residual**2 @ metric.precisions)[:, None], 1e-3)
-            extra = pull * ((gaps * residual[:, None]) @ metric.precisions) ** 2 / remainder
-        return np.square(gaps, out=gaps) @ metric.precisions + extra, counts
+        products = np.linalg.multi_dot([vectors, axes, weighted.T])
+        distances = (means * weighted).sum(axis=1) / 2 - products
+        return seen[np.argpartition(distances, min(len(seen), 5) - 1, axis=1)[:, :5]]
 
 
 def _thinned(kept: RawInputs, log: SampleLog) -> RawInputs:

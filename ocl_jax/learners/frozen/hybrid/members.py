@@ -4,96 +4,98 @@ They are pure functions of arrays of fixed shapes, NumPy's or JAX's, so they run
 """
 
 import math
+from typing import NamedTuple
 
+from ocl_jax.learners.base import NONE
 from ocl_jax.learners.frozen.scaler import Array
 
 Scores = dict[str, Array]
 
 WINDOWS = (1, 4, 32, 512)  # of recent labels
 RIDGE_UNIT = 15  # as a logit, this is calibrated on photos before any weight is learned
+# The members that only a stream has, and their weights before anything is learned.
+TIMED = {
+    "recent_vote": 0.0,
+    "class_size": 0.0,
+    "last_label": 0.0,
+    "persistence": 1.5,
+    "last_4": 0.0,
+    "last_32": 0.0,
+    "last_512": 0.0,
+}
 
 
-def log_ratios(similarities: Array, nearest: Array) -> Array:
-    """Return the log of each distance over the nearest, which suits tight and loose data alike."""
-    xp = similarities.__array_namespace__()
+class Nearby(NamedTuple):
+    """The k nearest samples of each query, nearest first."""
 
-    def distance(values: Array) -> Array:
-        return xp.where(values > -xp.inf, 1.001 - xp.minimum(values, 1), 2)
+    is_present: Array  # (q, k): false for padding
+    is_class: Array  # (q, m, k): whether each is of each candidate
+    # (q, k): the log of each distance over the nearest, which suits tight and loose data alike.
+    ratios: Array
 
-    return xp.log(distance(similarities) / distance(nearest)).astype(xp.float32)
+    @classmethod
+    def of(cls, candidates: Array, labels: Array, similarities: Array) -> "Nearby":
+        """`labels` and `similarities` are the neighbours'; padding has the label `NONE`."""
+        xp, is_present = labels.__array_namespace__(), labels != NONE
+        distances = xp.where(is_present, 1.001 - xp.minimum(similarities, 1), 2)
+        is_class = (candidates[:, :, None] == labels[:, None]) & is_present[:, None]
+        return cls(is_present, is_class, xp.log(distances / distances[:, :1]))
 
 
-def of_nearest(ratios: Array, is_class: Array) -> Scores:
-    """Score each class's nearest sample. `twin` speaks only if another is several times nearer.
+class Recent(NamedTuple):
+    """What the stream has lately shown, as of each query."""
 
-    Args:
-        ratios: (q, k) from `log_ratios`.
-        is_class: (q, m, k), whether each neighbour is of each candidate.
-    """
-    xp = ratios.__array_namespace__()
-    best = xp.where(is_class, ratios[:, None], ratios[:, None, -1:]).min(axis=2)
+    ages: Array  # (q, k): of the neighbours, in samples
+    sizes: Array  # (q, m): of the candidates' classes
+    counts: Array  # (q, m, windows): of each candidate among the last labels, for `WINDOWS`
+    repeats: Array  # (q,): how many of the last `pairs` of labels, a horizon apart, were equal
+    pairs: Array  # (q,)
+
+
+def of_nearest(nearby: Nearby) -> Scores:
+    """Score each class's nearest sample. `twin` speaks only if another is several times nearer."""
+    xp, ratios = nearby.ratios.__array_namespace__(), nearby.ratios[:, None]
+    best = xp.where(nearby.is_class, ratios, ratios[..., -1:]).min(axis=2)
     return {"nearest": -4 * xp.minimum(best, 2), "twin": -4 * xp.clip(best - 2, 0, 3)}
 
 
-def of_votes(ratios: Array, is_class: Array, ages: Array) -> Scores:
-    """Score votes of the neighbours. `ages` are (q, k), and infinite for padding."""
-    xp = ratios.__array_namespace__()
-    ranks = xp.arange(1, ratios.shape[1] + 1, dtype=xp.float32)
-    broad = xp.exp(-3 * ratios) / xp.sqrt(ranks)
-    weights = {
-        "sharp_vote": xp.exp(-12 * xp.minimum(ratios, 4)),
-        "broad_vote": broad,
-        "plain_vote": xp.ones_like(ratios),
-        "recent_vote": broad / ages,
-    }
-    stacked = xp.stack(list(weights.values()), axis=2) * (ages < xp.inf)[..., None]
-    stacked = stacked / (stacked.sum(axis=1, keepdims=True) + 1e-30)
-    votes = xp.log(is_class.astype(xp.float32) @ stacked + 0.01)
-    return {name: votes[..., column] for column, name in enumerate(weights)}
+def vote(nearby: Nearby, ages: Array = 1) -> Array:
+    """Return the log of each class's share. A neighbour counts less the farther and older it is."""
+    xp = nearby.ratios.__array_namespace__()
+    ranks = xp.arange(1, nearby.ratios.shape[1] + 1, dtype=xp.float32)
+    weights = nearby.is_present * xp.exp(-3 * nearby.ratios) / xp.sqrt(ranks) / ages
+    weights /= weights.sum(axis=1, keepdims=True) + 1e-30
+    return xp.log(shares(nearby, weights) + 0.01)
 
 
-def of_ridge(fits: Array) -> Scores:
-    """Score what a regression on one-hot labels gives each class."""
-    xp = fits.__array_namespace__()
-    return {"ridge": RIDGE_UNIT * fits, "log_ridge": 2 * xp.log(xp.maximum(fits, 0) + 0.1)}
-
-
-def of_class_means(similarities: Array) -> Scores:
-    """Score the mean similarity to each class, which noisy labels mislead less than a ridge."""
-    return {"class_mean": RIDGE_UNIT * similarities}
+def shares(nearby: Nearby, weights: Array) -> Array:
+    """Sum the (q, n) `weights` of the n nearest over each candidate's samples."""
+    return (nearby.is_class[..., : weights.shape[1]] @ weights[..., None])[..., 0]
 
 
 def of_discriminant(distances: Array, valid: Array) -> Scores:
     """`distances` are (q, m, 2): squared, to each class's mean, at each strength of shrinkage."""
     xp = distances.__array_namespace__()
-    # The logarithm gives heavy tails, so one odd sample cannot outvote all other members.
-    fit = -8 * xp.log(distances + 1e-3)
-    fit = xp.clip(fit - xp.where(valid[..., None], fit, -1e9).max(axis=1, keepdims=True), -16, 0)
-    return {"discriminant": fit[..., 0], "bold_discriminant": fit[..., 1]}
+
+    def score(squares: Array) -> Array:
+        # The logarithm gives heavy tails, so one odd sample cannot outvote all other members.
+        fit = -8 * xp.log(squares + 1e-3)
+        return xp.clip(fit - xp.where(valid, fit, -1e9).max(axis=1, keepdims=True), -16, 0)
+
+    return {"discriminant": score(distances[..., 0]), "bold_discriminant": score(distances[..., 1])}
 
 
-def of_class_sizes(counts: Array) -> Scores:
-    """In a stream, a class's size hints at whether it comes next: a new one tends to."""
-    xp = counts.__array_namespace__()
-    sizes = xp.maximum(counts, 1).astype(xp.float32)
-    return {"class_size": xp.log(sizes), "class_novelty": 1 / sizes}
-
-
-def of_recent_labels(counts: Array, repeats: Array, pairs: Array) -> Scores:
-    """Score each class's count among the last labels.
-
-    Args:
-        counts: (q, m, windows), for `WINDOWS`.
-        repeats: (q,) how many of the last `pairs` of labels, a horizon apart, were equal. Weights
-            change only between blocks, while this follows the stream from sample to sample.
-        pairs: (q,).
-    """
-    xp = counts.__array_namespace__()
-    is_last, odds = counts[..., 0], (repeats + 1) / (pairs - repeats + 1)
-    # Within a long run of one label every window is right. The prior then favours the one with the
-    # largest scores, and that should be the shortest, which is the first to see the run end.
+def of_time(nearby: Nearby, recent: Recent) -> Scores:
+    """Score the `TIMED` members. A class's size is one: in a stream, a new class tends to go on."""
+    xp, counts = recent.counts.__array_namespace__(), recent.counts
+    is_last, odds = counts[..., 0], (recent.repeats + 1) / (recent.pairs - recent.repeats + 1)
     return {
+        "recent_vote": vote(nearby, recent.ages),
+        "class_size": xp.log(xp.maximum(recent.sizes, 1)),
+        # Within a long run of one label every window is right. The prior then favours the one with
+        # the largest scores, and that should be the shortest, which is first to see the run end.
         "last_label": 4.0 * is_last,
+        # Weights change only between blocks, while this follows the stream from sample to sample.
         "persistence": is_last * xp.maximum(xp.log(odds), 0)[:, None],
         **{
             f"last_{size}": 2 * xp.log(counts[..., column] + 0.3) / math.log2(size)

@@ -16,6 +16,7 @@ from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.knn.ranker import Past, Queries
 from ocl_jax.memory.guard import sample_block
 from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.memory.settings import block_around
 from ocl_jax.storage.plain import State
@@ -56,7 +57,6 @@ class BlendRanker:
 
     k: int
     shift: int
-    left_out: tuple[str, ...] = ()  # members, for ablations
     breadth = 3  # no member can choose a class that the search has missed
 
     def arguments(self) -> State:
@@ -69,20 +69,20 @@ class BlendRanker:
         return self.k
 
     def rank(
-        self, tuning: Tuning, log: SampleLog, queries: Queries, horizon: int | None, top: int
+        self, tuning: Tuning, memory: Memory, queries: Queries, horizon: int | None, top: int
     ) -> Ranking:
-        if len(log) == len(log.forgotten):
+        if not len(memory):
             nothing = np.zeros((len(queries.visible), panel.CANDIDATES), np.float32)
             return Ranking(np.full(nothing.shape, NONE), nothing, nothing[:, 0])
         name = "now" if horizon == 0 else "ahead" if horizon == self.shift else "any"
         timed = None if name == "any" else horizon
-        options = panel.consult(tuning.model, log, queries, timed, self.left_out)
-        chances = tuning.blends[name].probabilities(options.scores, options.valid)
-        order = np.argsort(np.where(options.valid, -chances, 1)[:, :-1], axis=1, kind="stable")
+        verdict = panel.consult(tuning.model, tuning.blends[name], memory, queries, timed)
+        _, valid, chances = verdict.decision
+        order = np.argsort(np.where(valid, -chances, 1)[:, :-1], axis=1, kind="stable")
         return Ranking(
-            np.take_along_axis(options.candidates, order, axis=1),
+            np.take_along_axis(verdict.candidates, order, axis=1),
             np.take_along_axis(chances, order, axis=1),
-            chances[:, -1] / (options.unlisted + 1),  # a new class has a share too
+            chances[:, -1] / (verdict.unlisted + 1),  # a new class has a share too
         )
 
     def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
@@ -172,8 +172,8 @@ class BlendRanker:
                 queries = queries._replace(
                     inputs=model.kept[model.kept.ids.searchsorted(ids)].inputs
                 )
-            options = panel.consult(model, log, queries, horizon, self.left_out)
-            tuning = _with_examples(tuning, name, options, log.labels[ids])
+            verdict = panel.consult(model, tuning.blends[name], past.memory, queries, horizon)
+            tuning = _with_examples(tuning, name, verdict, log.labels[ids])
         return tuning
 
     def _leave_out_afresh(self, tuning: Tuning, past: Past) -> Tuning:
@@ -195,8 +195,8 @@ class BlendRanker:
         vectors, visible = past.vectors(kept.inputs), np.full(len(ids), len(log))
         found = past.memory.search(vectors, self.k + 1, visible, self.breadth)
         queries = Queries(vectors, visible, _without_copies(log, found, ids))
-        options = panel.consult(tuning.model, log, queries, None, self.left_out, ids)
-        return _with_examples(tuning, "any", options, log.labels[ids])
+        verdict = panel.consult(tuning.model, tuning.blends["any"], past.memory, queries, None, ids)
+        return _with_examples(tuning, "any", verdict, log.labels[ids])
 
 
 def _occurrences(values: np.ndarray) -> np.ndarray:
@@ -213,8 +213,8 @@ def _without_copies(log: SampleLog, found: Neighbours, ids: np.ndarray) -> Neigh
     return Neighbours(others, np.where(others < 0, -np.inf, similarities))
 
 
-def _with_examples(tuning: Tuning, name: str, options: panel.Options, labels: np.ndarray) -> Tuning:
-    is_right = np.column_stack([options.candidates == labels[:, None], options.valid[:, -1]])
-    examples = options.scores, options.valid, is_right.argmax(axis=1)
-    blend = tuning.blends[name].learn(*examples, Prior.of(tuning.model))
+def _with_examples(tuning: Tuning, name: str, verdict: panel.Verdict, labels: np.ndarray) -> Tuning:
+    scores, valid, _ = verdict.decision
+    truth = np.column_stack([verdict.candidates == labels[:, None], valid[:, -1]]).argmax(axis=1)
+    blend = tuning.blends[name].learn(scores, valid, truth, Prior.of(tuning.model))
     return tuning._replace(blends={**tuning.blends, name: blend})

@@ -2,8 +2,19 @@
 
 import numpy as np
 
-from ocl_jax.learners.frozen.hybrid.members import WINDOWS
+from ocl_jax.learners.frozen.hybrid.members import WINDOWS, Recent
+from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.memory.log import SampleLog
+
+
+def recent(
+    log: SampleLog, queries: Queries, horizon: int, candidates: np.ndarray, sizes: np.ndarray
+) -> Recent:
+    """Return it all, for `queries` so far ahead whose (q, m) `candidates` have these `sizes`."""
+    visible = queries.visible
+    ages, counts = visible[:, None] - queries.found.ids, label_counts(log, candidates, visible)
+    parts = ages, sizes, counts, *repeats(log, visible, horizon + 1)
+    return Recent(*(part.astype(np.float32) for part in parts))
 
 
 def last_ids(log: SampleLog, visible: np.ndarray, count: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ocl_jax.learners.frozen.hybrid.blend import Blend, Prior
 from ocl_jax.learners.frozen.hybrid.discriminant import Discriminant
-from ocl_jax.learners.frozen.hybrid.panel import TIMED
+from ocl_jax.learners.frozen.hybrid.members import TIMED
 
 _MEMBERS = (
     *("nearest", "sharp_vote", "broad_vote", "plain_vote", "recent_vote"),
@@ -25,6 +25,7 @@ def upgraded(blends: Mapping[str, Blend]) -> dict[str, Blend]:
         moves[[name in silent for name in _MEMBERS]] = False
         weights = np.where(moves.any(axis=0), blend.weights @ moves, prior.weights)
         scores, duels = blend.scores @ moves, blend.duels @ moves[:-1, :-1]
-        return dataclasses.replace(blend, weights=weights, scores=scores, duels=duels).fitted(prior)
+        moved = dataclasses.replace(blend, weights=weights, scores=scores, duels=duels)
+        return moved.fitted(prior, 6)
 
     return {name: upgrade(blend, TIMED if name == "any" else {}) for name, blend in blends.items()}

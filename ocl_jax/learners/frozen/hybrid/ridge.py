@@ -14,7 +14,9 @@ from scipy.special import logsumexp
 from ocl_jax.learners.base import NONE, Cost
 from ocl_jax.learners.frozen.hybrid import kernel, members, panel
 from ocl_jax.learners.frozen.hybrid.kernel import Band, Frame
+from ocl_jax.learners.frozen.hybrid.members import RIDGE_UNIT, Nearby, Scores
 from ocl_jax.learners.frozen.hybrid.raw_inputs import RawInputs
+from ocl_jax.learners.frozen.scaler import Array
 from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.memory import neighbours
@@ -49,6 +51,22 @@ class ByClass(NamedTuple):
     similarities: np.ndarray  # their mean
 
 
+class Evidence(NamedTuple):
+    """A `decision.ModelEvidence`."""
+
+    fits: Array  # (q, m)
+    rest: Array  # (q,): the fit of "none of these"
+    means: Array  # (q, m): the mean similarity to each class
+    labels: Array  # (q, k) of the nearest inputs
+    similarities: Array  # (q, k)
+
+    def scores(self, parameters: None, candidates: Array, nearby: Nearby) -> tuple[Scores, Scores]:
+        """Noisy labels mislead a class's mean similarity less than they do the ridge."""
+        scores = members.of_nearest(Nearby.of(candidates, self.labels, self.similarities))
+        scores |= {"ridge": RIDGE_UNIT * self.fits, "class_mean": RIDGE_UNIT * self.means}
+        return scores, {"ridge": RIDGE_UNIT * self.rest}
+
+
 @dataclasses.dataclass(frozen=True)
 class Ridge:
     """A `panel.Model`. The solution is worked out on first use, from where an earlier one ended."""
@@ -60,12 +78,10 @@ class Ridge:
 
     prior: ClassVar[dict[str, float]] = {
         "ridge": 1.0,
-        "log_ridge": 0.0,
         "class_mean": 0.0,
-        "nearest": 0.0,
         "twin": 1.0,
         "broad_vote": 0.0,  # of the index's neighbours, in case the scaler suits the data better
-        **panel.TIMED,
+        **members.TIMED,
         "none": 0.0,
     }
     pull: ClassVar[float] = 8
@@ -120,13 +136,13 @@ class Ridge:
         distances = np.maximum(1 - fit.similarities.max(axis=1), 0)
         return distances * np.exp(-2 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))
 
-    def judge(
+    def examine(
         self,
         log: SampleLog,
         queries: Queries,
         proposed: list[np.ndarray],
         own_ids: np.ndarray | None,
-    ) -> panel.Verdict:
+    ) -> panel.Findings:
         """See `panel.Model`."""
         if own_ids is None:
             assert queries.inputs is not None
@@ -140,18 +156,15 @@ class Ridge:
             np.where(is_known, classes, NONE), order[:, : panel.CANDIDATES], 1
         )
         found = self._nearest(fit)
-        candidates = panel.distinct(*proposed, log.labels_of(found.ids[:, :1]), best)
-        places, rows = classes.searchsorted(candidates), np.arange(len(fits))[:, None]
-
-        scores = members.of_ridge(fits[rows, places]) | members.of_class_means(means[rows, places])
-        scores |= members.of_nearest(
-            panel.ratios_of(found), panel.is_class(log, candidates, found.ids)
-        )
+        labels = log.labels_of(found.ids)
+        candidates = panel.distinct(*proposed, labels[:, :1], best)
         # "None of these" is the other classes together, and an unseen one, whose fit is 0.
         is_other = is_known & (candidates[:, :, None] != classes).all(axis=1)
         others = np.column_stack([np.where(is_other, fits, -np.inf), np.zeros(len(fits))])
-        rest = members.of_ridge(logsumexp(members.RIDGE_UNIT * others, axis=1) / members.RIDGE_UNIT)
-        return panel.Verdict(candidates, counts[rows, places], scores, rest, is_known.sum(axis=1))
+        rest = logsumexp(RIDGE_UNIT * others, axis=1) / RIDGE_UNIT
+        places = np.arange(len(fits))[:, None], classes.searchsorted(candidates)
+        evidence = Evidence(fits[places], rest, means[places], labels, found.similarities)
+        return panel.Findings(candidates, counts[places], is_known.sum(axis=1), evidence)
 
     def offered(self, ids: np.ndarray, inputs: np.ndarray) -> "Ridge":
         """See `panel.Model`."""

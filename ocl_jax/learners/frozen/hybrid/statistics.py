@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,11 @@ class ClassSums:
         sums = np.array([self.sums.get(code, zero) for code in codes]).reshape(-1, self.dim)
         return sums, np.array([self.counts.get(code, 0) for code in codes], np.int64)
 
+    def means_of(self, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the float32 means and the counts of these classes."""
+        sums, counts = self.of(classes)
+        return _means(sums, counts), counts
+
     def up_to(self, log: SampleLog, stop: int) -> "ClassSums":
         """Return the sums of the samples below `stop`, if that is later."""
         if stop <= self.stop:
@@ -69,10 +75,10 @@ class ClassSums:
         """Move the samples `ids` from their `former` classes to those that the log has now."""
         return self.added(log, ids, former, -1).added(log, ids, log.labels[ids], 1)
 
-    def as_of(
+    def means_as_of(
         self, log: SampleLog, classes: np.ndarray, visible: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return a table of sums, its counts, and its row for each of (queries, m) classes.
+        """Return a table of means, its counts, and its row for each of (queries, m) classes.
 
         Query i counts the samples below `visible[i]`, which should lie shortly after `stop`.
         """
@@ -81,7 +87,7 @@ class ClassSums:
         ids = self.stop + np.flatnonzero(log.alive[rows] & np.isin(log.labels[rows], wanted))
         (sums, counts), places = self.of(wanted), places.reshape(classes.shape)
         if not len(ids):
-            return sums, counts, places
+            return _means(sums, counts), counts, places
         keys = np.sort(log.labels[ids].astype(np.int64) << 32 | ids)
         labels = keys >> 32
         running = running_sums(log.vectors[keys & 0xFFFFFFFF].astype(np.float64))
@@ -92,7 +98,7 @@ class ClassSums:
         counts = np.concatenate([counts, counts[before] + np.arange(len(keys)) - first + 1])
         latest = keys.searchsorted(classes.astype(np.int64) << 32 | visible[:, None]) - 1
         is_newer = (latest >= 0) & (labels[latest] == classes)
-        return sums, counts, np.where(is_newer, len(wanted) + latest, places)
+        return _means(sums, counts), counts, np.where(is_newer, len(wanted) + latest, places)
 
     def added(self, log: SampleLog, ids: np.ndarray, labels: np.ndarray, sign: int) -> "ClassSums":
         """Count the samples `ids` toward these `labels`; a `sign` of -1 takes them out."""
@@ -111,6 +117,10 @@ class ClassSums:
         return ClassSums(self.dim, self.stop, sums, counts)
 
 
+def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.multiply(sums, 1 / np.maximum(counts, 1)[:, None], dtype=np.float32)
+
+
 def second_moments(log: SampleLog, ids: np.ndarray) -> np.ndarray:
     total = np.zeros((log.dim, log.dim))
     for start in range(0, len(ids), _CHUNK):
@@ -119,8 +129,7 @@ def second_moments(log: SampleLog, ids: np.ndarray) -> np.ndarray:
     return total
 
 
-@dataclasses.dataclass(frozen=True)
-class Metric:
+class Metric(NamedTuple):
     """The within-class covariance by its axes, at two strengths of shrinkage toward a sphere.
 
     The stronger is as if by `dim` more samples, and fades as data come. Which suits a stream
