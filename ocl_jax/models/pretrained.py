@@ -54,6 +54,7 @@ CATALOGUE = {
     "clip_base": Entry("openai/clip-vit-base-patch16", _CLIP),
     "xcit_dino": Entry(_XCIT_DINO, Preprocessing()),
 }
+_LISTED = {entry.source: entry.preprocessing for entry in CATALOGUE.values()}
 PIXEL_BACKBONES = ("pixels", "grey_pixels")  # no network: the features are the pixels
 _FAMILIES = (resnet_weights, vit_weights, tower_weights, xcit_weights)
 _TRAINING_WRAPPERS = r"^(module\.|backbone\.|_orig_mod\.)+"
@@ -70,7 +71,7 @@ class Pretrained:
 
 def load_pretrained(name: str) -> Pretrained:
     """Load a network by short name, hub name, file or folder; its tensors tell what it is."""
-    return _convert(name, weight_files.read(_locate(name)))
+    return _convert(name, _read(name))
 
 
 def copy_weights(name: str, folder: Path) -> None:
@@ -78,7 +79,7 @@ def copy_weights(name: str, folder: Path) -> None:
 
     The copy needs no network and no hub cache. A text tower is left out.
     """
-    files = weight_files.read(_locate(name))
+    files = _read(name)
     # The catalogue can overrule a model's own files, so the copy states what is really used.
     processor = _as_processor(_convert(name, files).preprocessing)
     config = {key: value for key, value in files.config.items() if key != "pretrained_cfg"}
@@ -101,6 +102,32 @@ def local_weights(name: str) -> Path | None:
     return path.resolve() if is_a_path else None
 
 
+def as_cached(name: str) -> str:
+    """Return a name that loads this backbone without any configs that had to be fetched apart.
+
+    A work directory that began so must go on so, for the configs can change the features.
+    """
+    return str(_bare_snapshot(name) or name)
+
+
+def has_configs(name: str) -> bool:
+    """Return whether the backbone `name`, once loaded, had all the configs that its source has."""
+    snapshot = _bare_snapshot(name)
+    return not snapshot or weight_files.configs_for(snapshot).exists()
+
+
+def _bare_snapshot(name: str) -> Path | None:
+    is_listed = name in _LISTED  # then the catalogue stands in for the configs
+    if is_listed or not weight_files.is_hub_name(name) or local_weights(name):
+        return None
+    return weight_files.bare_snapshot(name)
+
+
+def _read(name: str) -> weight_files.WeightFiles:
+    path, snapshot = _locate(name), _bare_snapshot(name)
+    return weight_files.read(path, snapshot and weight_files.fetch_configs(name, snapshot))
+
+
 def _convert(name: str, files: weight_files.WeightFiles) -> Pretrained:
     try:
         tensors = renamed(files.tensors, [(_TRAINING_WRAPPERS, "")])
@@ -108,8 +135,7 @@ def _convert(name: str, files: weight_files.WeightFiles) -> Pretrained:
         if family is None:
             raise UnsupportedError("its tensors are of no known network")
         module, variables = family.convert(tensors, files.config)
-        listed = {entry.source: entry.preprocessing for entry in CATALOGUE.values()}
-        preprocessing = listed.get(_source(name)) or _stated_preprocessing(files)
+        preprocessing = _LISTED.get(_source(name)) or _stated_preprocessing(files)
     except (UnsupportedError, LookupError, ArithmeticError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import re
 import shutil
 import tempfile
@@ -14,6 +15,8 @@ import numpy as np
 from data_pipelines.errors import InputError
 from ocl_jax.models.state_dict import Tensors
 from ocl_jax.models.torch_file import read_torch_file
+
+_log = logging.getLogger(__name__)
 
 _INDEX = ".index.json"  # of weights in several shards
 _WHOLE_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -37,8 +40,11 @@ def is_hub_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(SUFFIXES)
 
 
-def read(path: Path) -> WeightFiles:
-    """Read a weights file, an index of shards, or the one that a folder holds."""
+def read(path: Path, configs: Path | None = None) -> WeightFiles:
+    """Read a weights file, an index of shards, or the one that a folder holds.
+
+    Its configs lie beside it, unless `configs` names their folder.
+    """
     if path.is_dir():
         path = _weights_in(path)
     tensors: Tensors = {}
@@ -50,7 +56,7 @@ def read(path: Path) -> WeightFiles:
                 f"{shard}: cannot be read as weights ({error}). "
                 "Give a whole .safetensors file or PyTorch state dict."
             ) from error
-    config, preprocessor = (_read_json(path.with_name(name)) for name in _CONFIG_NAMES)
+    config, preprocessor = _read_configs(configs or path.parent)
     return WeightFiles(tensors, config, preprocessor)
 
 
@@ -67,46 +73,72 @@ def write(folder: Path, content: WeightFiles) -> None:
 
 def fetch(repository: str) -> Path:
     """Return the weights of a hub repository. Only the first call uses the network."""
-    import huggingface_hub
-    from huggingface_hub import errors
-
-    def download(name: str) -> str | None:
-        try:
-            return huggingface_hub.hf_hub_download(repository, name)
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except errors.LocalEntryNotFoundError as error:
-            # A mirror's 404 lacks the hub's error header, so the client takes it for an outage.
-            cause = error.__cause__
-            if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404:
-                return None
-            raise
-
+    if cached := _in_hub_cache(repository):
+        return cached
     try:
-        for name in _WEIGHT_NAMES:
-            path = huggingface_hub.try_to_load_from_cache(repository, name)
-            if isinstance(path, str) and all(shard.exists() for shard in _shards(Path(path))):
-                return Path(path)
         for name in _CONFIG_NAMES:  # first, so that cached weights always have them
-            download(name)
+            _download(repository, name)
         for name in _WEIGHT_NAMES:
-            if path := download(name):
+            if path := _download(repository, name):
                 for shard in _shards(Path(path)):
                     if not shard.exists():
-                        download(shard.name)
+                        _download(repository, shard.name)
                 return Path(path)
     except InputError:
         raise
     except Exception as error:  # the hub's client passes on those of its HTTP library
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(
             f"{repository}: no such file, and it cannot be downloaded from the Hugging Face hub "
-            f"({cause}). Check the name and the connection, or give the path of a local copy."
+            f"({_cause(error)}). Check the name and the connection, or give the path of a local "
+            "copy."
         ) from error
     raise InputError(
         f"{repository}: the hub has neither {' nor '.join(_WHOLE_NAMES)} under this name. "
         "Check the name, or download the weights and give their path."
     )
+
+
+def bare_snapshot(repository: str) -> Path | None:
+    """Return the hub cache's folder of a repository, if it has weights but no preprocessing.
+
+    timm leaves it so, and transformers does if only the model was loaded.
+    """
+    if weights := _in_hub_cache(repository):
+        config, preprocessor = _read_configs(weights.parent)
+        if not (config.get("pretrained_cfg") or preprocessor):
+            return weights.parent
+    return None
+
+
+def configs_for(snapshot: Path) -> Path:
+    """Return where `fetch_configs` keeps those of a bare `snapshot`.
+
+    That is outside the hub's cache, for a run that began without them must not find them there.
+    """
+    import huggingface_hub
+
+    return huggingface_hub.cached_assets_path("ocl-jax") / f"configs-{snapshot.name}"
+
+
+def fetch_configs(repository: str, snapshot: Path) -> Path:
+    """Return a folder with all the configs of a bare `snapshot`; itself, if the hub is away."""
+    folder = configs_for(snapshot)
+    if folder.exists():
+        return folder
+    try:
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (partial := Path(scratch, "configs")).mkdir()
+            for name in _CONFIG_NAMES:
+                if (snapshot / name).exists():
+                    shutil.copy(snapshot / name, partial)
+                elif path := _download(repository, name, revision=snapshot.name, cache_dir=scratch):
+                    shutil.copy(path, partial / name)
+            partial.rename(folder)
+    except Exception as error:
+        if not folder.exists():  # else another process was first
+            _log.warning("%s: its configs cannot be downloaded (%s).", repository, _cause(error))
+            return snapshot
+    return folder
 
 
 def fetch_url(url: str) -> Path:
@@ -131,6 +163,37 @@ def fetch_url(url: str) -> Path:
             "Check the connection, or give the path of a local copy."
         ) from error
     return path
+
+
+def _in_hub_cache(repository: str) -> Path | None:
+    import huggingface_hub
+
+    for name in _WEIGHT_NAMES:
+        path = huggingface_hub.try_to_load_from_cache(repository, name)
+        if isinstance(path, str) and all(shard.exists() for shard in _shards(Path(path))):
+            return Path(path)
+    return None
+
+
+def _download(repository: str, name: str, **options: Any) -> str | None:
+    """Return the path of a repository's file, or None if it has no such file."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    try:
+        return huggingface_hub.hf_hub_download(repository, name, **options)
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.LocalEntryNotFoundError as error:
+        # A mirror's 404 lacks the hub's error header, so the client takes it for an outage.
+        cause = error.__cause__
+        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404:
+            return None
+        raise
+
+
+def _cause(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def _weights_in(folder: Path) -> Path:
@@ -167,6 +230,10 @@ def _read_tensors(path: Path) -> Tensors:
     with safe_open(path, "numpy") as file:
         names = file.keys()
         return {name: file.get_tensor(name) for name in names if not name.startswith(_TEXT_TOWER)}
+
+
+def _read_configs(folder: Path) -> list[dict[str, Any]]:
+    return [_read_json(folder / name) for name in _CONFIG_NAMES]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

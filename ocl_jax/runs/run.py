@@ -17,7 +17,7 @@ from ocl_jax.learners import registry
 from ocl_jax.learners.base import Learner, Task
 from ocl_jax.learners.knn.store import store_of
 from ocl_jax.models.backbone import Backbone
-from ocl_jax.models.pretrained import local_weights
+from ocl_jax.models.pretrained import as_cached, has_configs, local_weights
 from ocl_jax.runs import accelerator, plan, protocols
 from ocl_jax.runs.course import Course
 from ocl_jax.runs.features import inputs
@@ -110,10 +110,14 @@ def _assemble(
     settings, resolved = config.to_dict(), plan.resolve(config, dataset, given)
     if begun and config.metric == "auto":
         resolved["metric"] = begun.resolved.get("metric", "cosine")
+    name = config.backbone
+    if begun and not begun.has_backbone_configs:
+        config.backbone = as_cached(name)
     arguments = {} if learner is None else own_learners.arguments_of(learner)
     source = own_learners.source_of(config.method, learner)
     if learner is None:
-        learner = registry.build(config.method, {**settings, **resolved, "config": settings})
+        used = config.to_dict()
+        learner = registry.build(config.method, {**used, **resolved, "config": used})
     elif learner.wants_scaler and config.scale:
         learner = registry.behind_scaler(learner)
     plan.check_fit(config, dataset, learner)
@@ -123,12 +127,13 @@ def _assemble(
         raise InputError(f"--remember=all needs a method with a memory, not {config.method}.")
     precision = begun.precision if begun and config.precision == "auto" else config.precision
     backbone = inputs.choose_backbone(config, dataset, learner, precision)
-    if backbone and (weights := local_weights(config.backbone)):
+    if backbone and (weights := local_weights(name)):
         settings["backbone"] = str(weights)  # a classifier may be opened from anywhere
     resolved |= {
         "backbone": backbone and backbone.fingerprint,
         "precision": backbone.precision if backbone else "float32",
-        "trained_backbone": inputs.trained_backbone(config, learner),
+        "trained_backbone": inputs.trained_backbone(name, learner),
+        "backbone_configs": has_configs(name),
         "feature_names": list(getattr(dataset.inputs, "columns", None) or ()),
         "source": source,
         "arguments": arguments,

@@ -67,12 +67,11 @@ def choose_backbone(
     return backbone
 
 
-def trained_backbone(config: ConfigDict, learner: Learner) -> str | None:
+def trained_backbone(name: str, learner: Learner) -> str | None:
     """Identify the backbone that a `learner` of images starts from: by content, if it is a path."""
     if learner.inputs != "images":
         return None
-    is_a_path = local_weights(config.backbone)
-    return load_backbone(config.backbone).fingerprint if is_a_path else config.backbone
+    return load_backbone(name).fingerprint if local_weights(name) else name
 
 
 def prepare(

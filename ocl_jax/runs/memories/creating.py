@@ -10,7 +10,7 @@ from ocl_jax.learners import registry
 from ocl_jax.learners.frozen.hybrid.defaults import metric_for
 from ocl_jax.learners.knn.store import store_of
 from ocl_jax.models.embedder import Embedder
-from ocl_jax.models.pretrained import local_weights
+from ocl_jax.models.pretrained import has_configs, local_weights
 from ocl_jax.runs import config as configs
 from ocl_jax.runs.features.inputs import backbone_of
 from ocl_jax.runs.memories.album import Album
@@ -54,6 +54,7 @@ def create(
         width, settings["backbone"] = backbone.width, stored_backbone(config.backbone)
         resolved |= {"data_kind": "images", "backbone": backbone.fingerprint}
         resolved |= {"precision": backbone.precision}
+        resolved |= {"backbone_configs": has_configs(config.backbone)}
         # People teach class by class, which misleads an online scaler. A network needs none.
         settings["scale"] &= not backbone.parameters
     else:

@@ -135,8 +135,10 @@ class Encoder:
 
     @property
     def _backbone_name(self) -> str:
-        has_copy = self._weights and self._weights.exists()
-        return str(self._weights) if has_copy else self.setup.config["backbone"]
+        if self._weights and self._weights.exists():
+            return str(self._weights)
+        name = self.setup.config["backbone"]
+        return name if self.setup.has_backbone_configs else pretrained.as_cached(name)
 
     def _checked_backbone(self, name: str) -> Backbone:
         backbone = backbone_of({**self.setup.config, "backbone": name}, self.setup.precision)

@@ -25,6 +25,11 @@ class Setup:
         """That of the backbone's features."""
         return self.resolved.get("precision", "float32")
 
+    @property
+    def has_backbone_configs(self) -> bool:
+        """Whether it began with the backbone's configs, even where the hub's cache lacked them."""
+        return self.resolved.get("backbone_configs", False)
+
 
 class Workdir:
     """The paths of the files of the run in the folder `path`."""
