@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 
 _BY_CLASS = ("class_incremental", "blurred", "tasks", "si_blurry")
@@ -83,6 +84,8 @@ class DataOptions:
                 raise InputError(f"--{field.name}={value} is out of range. Use 0 or more.")
             if field.name in _SHARES and value > 1:
                 raise InputError(f"--{field.name}={value} is a share. Use 0 to 1.")
+        urls.refuse(self.data_dir, "--data_dir")
+        urls.refuse(self.image_root, "--image_root")
         if self.first_step and self.order not in ("tasks", "class_incremental"):
             raise InputError(
                 f"--first_step has no effect on --order={self.order}. "

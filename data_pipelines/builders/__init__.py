@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from data_pipelines.options import DEFAULTS, DataOptions
 
@@ -28,6 +29,8 @@ def build(
         )
     if not manual_dir:
         raise InputError("--manual_dir is needed: the dataset's folder, or a manifest.")
+    urls.refuse(manual_dir, "--manual_dir")
+    urls.refuse(data_dir, "--data_dir")
     if options.order != "time":
         raise InputError(
             f"A dataset is built in time order. Give --order={options.order} when you stream it."

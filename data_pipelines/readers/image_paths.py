@@ -10,9 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from data_pipelines.images import ImageFiles, is_image
 from data_pipelines.options import DataOptions
+from data_pipelines.remote_data import ImageObjects
 from data_pipelines.rows import first
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
@@ -42,6 +44,9 @@ def read(table: Table, index: int, options: DataOptions, notes: list[str]) -> Im
     paths, root = columns.Texts(text), home_of(table)
     if options.image_root and not (root := Path(options.image_root).expanduser()).is_dir():
         raise InputError(f"--image_root={root} is not a folder. Name the one with the images.")
+    is_remote = (pc.any(pc.starts_with(text, f"{scheme}://")).as_py() for scheme in urls.EXTRAS)
+    if urls.url_of(root) or any(is_remote):
+        return ImageObjects(paths, root)
     probes = [paths[row] for row in range(0, len(paths), 1 + len(paths) // _PROBES)]
     if 2 * sum(os.path.isfile(root / path) for path in probes) > len(probes):
         return ImageFiles(paths, root)

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from data_pipelines import feature_files
+from data_pipelines import feature_files, remote_data, urls
 from data_pipelines.errors import InputError
 from data_pipelines.images import ImageFiles, is_image
 from data_pipelines.in_memory import InMemory
@@ -37,7 +37,7 @@ def recognise(source: str, options: DataOptions, labelled: bool) -> Rows:
         return prepared.read(prepared.locate(source.removeprefix("tfds:"), options), options)
     if source.startswith("hf:"):
         return hugging_face.read_named(source, options, labelled)
-    path = Path(source).expanduser()
+    path = remote_data.fetch(source) if urls.is_url(source) else Path(source).expanduser()
     if source and path.exists():
         return (_read_folder if path.is_dir() else _read_file)(path, options, labelled)
     if source in cifar.NAMES:

@@ -107,8 +107,8 @@ def evaluate(learner: Learner, data: Embedded) -> dict[str, Any]:
 def evaluate_without(members: tuple[str, ...], data: Embedded) -> dict[str, Any]:
     """A model's members are those that its prior names."""
     with mock.patch.dict(Ridge.prior), mock.patch.dict(Discriminant.prior):
-        for model, name in itertools.product((Ridge, Discriminant), members):
-            model.prior.pop(name, None)
+        for prior, name in itertools.product((Ridge.prior, Discriminant.prior), members):
+            prior.pop(name, None)
         return evaluate(Hybrid(), data)
 
 

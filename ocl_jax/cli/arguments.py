@@ -11,6 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from data_pipelines.options import DataOptions
 from ocl_jax.learners.registry import METHODS
@@ -22,12 +23,12 @@ _HELP = {
     "data": "A manifest, a folder of images, a feature file, a published dataset's folder, "
     "tfds:NAME, hf:NAME, or one of cifar10, cifar100, digits, fashion_mnist, mnist, mnist5k "
     "and synthetic.",
-    "workdir": "The folder that holds the run.",
+    "workdir": "The folder that holds the run, or an s3:// or gs:// URL.",
     "method": f"{', '.join(METHODS)}, or module:name for your own class or factory.",
     "backbone": "resnet50, resnet18, dinov2_small, pixels, a hub name, or a file of weights.",
     "resolution": "The side of the backbone's input in pixels; 0 is the weights' own.",
     "precision": "The backbone's arithmetic: float32, half, or auto.",
-    "cache_dir": "Where features are cached; by default ocl-jax in the user's cache folder.",
+    "cache_dir": "A folder or URL for cached features; by default in the user's cache folder.",
     "max_broken": "The share of missing or broken images above which to stop.",
     "limit": "Stop after this many samples of the stream; 0 is all. Raise it to go on.",
     "memory": f"The index: {', '.join(KINDS)}.",
@@ -134,6 +135,7 @@ def config_from(flags: argparse.Namespace) -> ConfigDict:
 
 def _read_config_file(argument: str) -> Any:
     """config_flags's own loader would answer a mistake in the file with a traceback."""
+    urls.refuse(argument, "--config")
     path, _, parameter = argument.partition(":")
     if not Path(path).is_file():
         raise InputError(f"{path}: no such config file.")

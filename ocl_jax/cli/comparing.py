@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from ocl_jax.cli import arguments
 from ocl_jax.runs import config as configs
@@ -92,12 +93,16 @@ def _compare(flags: argparse.Namespace) -> int:
 def _report(flags: argparse.Namespace) -> None:
     from ocl_jax.report import page
     from ocl_jax.runs.outputs.results import finished_runs
+    from ocl_jax.storage import mirror
 
-    out = Path(flags.out or (flags.workdirs[0] if len(flags.workdirs) == 1 else "")).expanduser()
+    urls.refuse(flags.out or "", "--out")
+    place = flags.out or (flags.workdirs[0] if len(flags.workdirs) == 1 else "")
+    out = urls.local_path(place).resolve()
     finished, failures = finished_runs(flags.workdirs)
     page.refuse_to_overwrite(out)
-    workdirs = [run.workdir.path for run in finished]
-    _show(page.write_report(workdirs, out.resolve(), failures), out.resolve())
+    tables = page.write_report([run.workdir.path for run in finished], out, failures)
+    mirror.lock_and_publish(out)
+    _show(tables, out)
     for message in failures.values():
         print(f"ocl-jax: Left out: {message}", file=sys.stderr)
 
@@ -105,4 +110,4 @@ def _report(flags: argparse.Namespace) -> None:
 def _show(tables: str, folder: Path) -> None:
     from ocl_jax.report.page import PAGE
 
-    print(f"{tables}\n\nReport: {folder / PAGE}")
+    print(f"{tables}\n\nReport: {urls.shown(folder / PAGE)}")

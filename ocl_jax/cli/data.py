@@ -1,9 +1,9 @@
 """The commands `inspect`, `extract` and `build`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from data_pipelines.options import DataOptions
 from ocl_jax.cli import arguments, launch
@@ -17,7 +17,9 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(command=_inspect)
 
     parser = commands.add_parser("extract", help="Write every row's backbone features.")
-    parser.add_argument("--out", required=True, help="F.npz, or else a folder for shards.")
+    parser.add_argument(
+        "--out", required=True, help="F.npz, or else a folder for shards. It may be a URL."
+    )
     arguments.add_flags(parser, ("data", *arguments.FEATURE_FLAGS))
     arguments.add_config_flag(parser)
     arguments.add_data_flags(parser)
@@ -44,10 +46,10 @@ def _inspect(flags: argparse.Namespace) -> None:
 
 
 def _extract(flags: argparse.Namespace) -> None:
-    launch.join(flags)
-    from ocl_jax.runs.features.extract import extract
+    with launch.joined(flags):
+        from ocl_jax.runs.features.extract import extract
 
-    rows, width = extract(arguments.config_from(flags), Path(flags.out).expanduser())
+        rows, width = extract(arguments.config_from(flags), urls.local_path(flags.out))
     print(f"Wrote {rows:,} rows of width {width} to {flags.out}")
 
 

@@ -1,8 +1,13 @@
 """Joining the other hosts of a job, through JAX's own distributed runtime."""
 
 import argparse
+import contextlib
+import signal
+from collections.abc import Iterator
 
 from data_pipelines.errors import InputError
+from ocl_jax.runs import interrupts
+from ocl_jax.storage import hosts
 
 _HEARTBEAT_SECONDS = 30  # a dead host is noticed within this
 
@@ -17,11 +22,23 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--host_id", type=int, help="This host's number, from 0.")
 
 
-def join(flags: argparse.Namespace) -> None:
-    """Wait for the hosts that `flags` describe, if any. Call it before JAX is used."""
-    by_hand = (flags.coordinator, flags.host_id)
-    if flags.hosts is None and by_hand == (None, None):
+@contextlib.contextmanager
+def joined(flags: argparse.Namespace) -> Iterator[None]:
+    """Work with the hosts that `flags` describe, if any. Enter it before JAX is used."""
+    if (flags.hosts, flags.coordinator, flags.host_id) == (None, None, None):
+        yield
         return
+    try:
+        with interrupts.deferred():  # from now, so that no host ends while others wait for it
+            _join(flags)
+            yield
+    finally:
+        if hosts.have_joined():  # all that is left is to leave together
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _join(flags: argparse.Namespace) -> None:
+    by_hand = (flags.coordinator, flags.host_id)
     settings = {}
     if flags.hosts != "auto":
         if not (flags.hosts or "").isdecimal() or None in by_hand:

@@ -1,6 +1,7 @@
 """The `ocl-jax` command."""
 
 import argparse
+import errno
 import functools
 import importlib.metadata
 import logging
@@ -16,9 +17,11 @@ from absl.flags import argparse_flags
 
 from data_pipelines.errors import InputError
 from ocl_jax.cli import arguments, comparing, data, memory, predicting, running
+from ocl_jax.runs.interrupts import Interrupted
 from ocl_jax.storage import hosts
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_STOPPED = "Stopped. The same command resumes."
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -81,20 +84,38 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        return _fail(
-            f"{error.filename or 'A file'}: {error.strerror or error}. Everything up to the last "
-            "checkpoint is safe. Free some space or fix the path, and repeat the command.",
-            2,
+        return _fail(_explained(error), 2)
+    except Interrupted as stop:
+        status = _fail(_STOPPED, 128 + stop.signal_number, with_other_hosts=True)
+        if stop.left_running:  # Python's own exit would pull JAX from under that thread
+            hosts.leave()
+            os._exit(status)
+        return status
+    except KeyboardInterrupt:
+        return _fail(_STOPPED, 128 + signal.SIGINT)
+
+
+def _explained(error: OSError) -> str:
+    cause = f"{error.filename or 'A file'}: {error.strerror or error}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "Free some space"
+    elif error.filename2:
+        cause = f"{error.filename} could not be renamed: {error.strerror}"
+        remedy = (
+            "Saving needs a file system that renames files and folders, which a mounted bucket "
+            "may not. Use another disk, or give the bucket's s3:// or gs:// URL"
         )
-    except KeyboardInterrupt as stop:
-        number = getattr(stop, "signal_number", signal.SIGINT)
-        return _fail("Stopped. The same command resumes.", 128 + number)
+    else:
+        remedy = "Check the path, its permissions and its disk"
+    return (
+        f"{cause}. Everything up to the last checkpoint is safe. {remedy}, and repeat the command."
+    )
 
 
-def _fail(message: str, status: int) -> int:
+def _fail(message: str, status: int, with_other_hosts: bool = False) -> int:
     absl_logging.debug("Stopped here:", exc_info=True)
     print(f"ocl-jax: {message}", file=sys.stderr, flush=True)
-    if hosts.count() > 1 and status < 128:
+    if hosts.have_joined() and not with_other_hosts:
         os._exit(status)  # an orderly exit would wait for hosts that are waiting for this one
     return status
 

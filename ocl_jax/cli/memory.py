@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from absl import logging
 from ml_collections import ConfigDict
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from ocl_jax.cli import arguments
 
@@ -196,6 +197,7 @@ def _forget(flags: argparse.Namespace) -> None:
     from ocl_jax.report.page import write_report
     from ocl_jax.runs.memories import curation, datasets
     from ocl_jax.runs.records.workdir import Workdir
+    from ocl_jax.storage import mirror
 
     config = arguments.config_from(flags)
     classifier, workdir = _open(flags), Workdir(config.workdir)
@@ -208,6 +210,7 @@ def _forget(flags: argparse.Namespace) -> None:
     classifier.save(compact=flags.compact)
     if had_report and not workdir.report.exists():  # it showed a forgotten photo
         write_report([workdir.path], workdir.path)
+        mirror.lock_and_publish(workdir.path)
     print(f"Forgot {before - len(classifier):,} samples. The memory holds {len(classifier):,}.")
     if classifier.album.folder:
         print("Their kept pictures are erased.")
@@ -238,6 +241,7 @@ def _audit(flags: argparse.Namespace) -> None:
 def _migrate(flags: argparse.Namespace) -> None:
     from ocl_jax.runs.memories.migration import migrate
 
+    urls.refuse(flags.to, "--to")
     config = arguments.config_from(flags)
     classifier, gone = migrate(config, flags.to, _chosen(flags, config), flags.keep_pictures)
     print(f"Migrated to {flags.to}. {_holdings(classifier)}")
@@ -275,6 +279,7 @@ def _check(flags: argparse.Namespace) -> None:
     from ocl_jax.runs.memories import checking
     from ocl_jax.runs.records.workdir import Workdir
 
+    urls.refuse(flags.salvage or "", "--salvage")
     workdir = Workdir(arguments.config_from(flags).workdir)
     findings = checking.check(workdir)
     sound = findings.living - len(findings.lost)

@@ -4,6 +4,7 @@ import argparse
 import sys
 from typing import Any
 
+from data_pipelines import urls
 from ocl_jax.cli import arguments, launch
 
 _SHOWN = {
@@ -40,15 +41,16 @@ def add_commands(commands: Any) -> None:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    config = arguments.config_from(flags)
     if flags.dry_run:
+        config = arguments.config_from(flags)
         arguments.print_dry_run(config, [config.method])
         return
-    launch.join(flags)
-    from ocl_jax.report.api import run
-    from ocl_jax.runs.records.workdir import Workdir
+    with launch.joined(flags):
+        config = arguments.config_from(flags)
+        from ocl_jax.report.api import run
+        from ocl_jax.report.page import PAGE
 
-    summary = run(config)
+        summary = run(config)
     rows = [("method", summary["method"]), ("samples", f"{summary['samples']:,}")]
     rows += [
         (name, f"{summary[key]:.1%}")
@@ -58,7 +60,7 @@ def _run(flags: argparse.Namespace) -> None:
     if summary["shift"]:
         rows.append(("near-future shift", f"{summary['shift']:,}"))
     rows.append(("learner's seconds", f"{summary['seconds']:.1f}"))
-    rows.append(("report", str(Workdir(config.workdir).report)))
+    rows.append(("report", urls.shown(urls.local_path(config.workdir).resolve() / PAGE)))
     for name, value in rows:
         print(f"{name:<22}{value}")
 

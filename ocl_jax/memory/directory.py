@@ -6,6 +6,7 @@ from absl import logging
 
 from data_pipelines.errors import InputError
 from ocl_jax.memory.log import Extent, log_files
+from ocl_jax.storage import mirror
 from ocl_jax.storage.checkpoints import Checkpoints
 from ocl_jax.storage.columns import check_length
 from ocl_jax.storage.files import MovedError
@@ -23,7 +24,7 @@ class MemoryDirectory:
     """
 
     def __init__(self, path: Path, read_only: bool = False) -> None:
-        self.path, self.read_only = path.expanduser().resolve(), read_only
+        self.path, self.read_only = mirror.opened(path), read_only
         if self.path.is_file():
             raise InputError(f"{path} is a file. A memory needs a directory.")
         self.checkpoints = Checkpoints(self.path)
@@ -35,6 +36,10 @@ class MemoryDirectory:
 
     def read(self) -> State | None:
         return read_checkpoint(self.checkpoints, self.folder)
+
+    def fetch(self) -> None:
+        """If this is an object store's, take in what other machines have committed."""
+        mirror.restore(self.path)
 
     def check_lock(self) -> None:
         """Refuse now what another writer's lock would refuse at the first change."""
@@ -48,6 +53,8 @@ class MemoryDirectory:
             raise InputError(f"{self.path} was opened read-only. Open it again to change it.")
         if known and not self.path.exists():
             raise MovedError(self.path)
+        if not self._is_writing:
+            self.fetch()
         self._lock.acquire()
         if self._is_writing:
             return
@@ -59,6 +66,15 @@ class MemoryDirectory:
             )
         self.checkpoints.revoke_passed_over()
         self._is_writing = True
+
+    def publish(self) -> None:
+        """If this is an object store's, commit the newest checkpoint there, or else withdraw it."""
+        try:
+            mirror.publish(self.path)
+        except InputError:
+            if len(self.checkpoints.numbers()) > 1:
+                self.checkpoints.withdraw_newest()
+            raise
 
     def end_writing(self) -> None:
         self._is_writing = False

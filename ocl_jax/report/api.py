@@ -10,13 +10,13 @@ from ml_collections import ConfigDict
 from data_pipelines.errors import InputError
 from ocl_jax.learners.base import Learner
 from ocl_jax.report import page
-from ocl_jax.runs import accelerator
+from ocl_jax.runs import accelerator, interrupts
 from ocl_jax.runs.comparing.compare import run_all, variants
 from ocl_jax.runs.config import complete
 from ocl_jax.runs.outputs.results import Results
 from ocl_jax.runs.records.workdir import Workdir
 from ocl_jax.runs.run import run_without_report
-from ocl_jax.storage import hosts
+from ocl_jax.storage import hosts, mirror
 from ocl_jax.storage.lock import WriterLock
 
 
@@ -34,12 +34,17 @@ def run(config: ConfigDict | Mapping[str, Any], learner: Learner | None = None) 
         InputError: The config or the data is wrong, or differs from the work directory's own.
     """
     config = complete(config)
-    summary = run_without_report(config, learner)
-    workdir = Workdir(config.workdir)
-    if hosts.is_writer():
-        page.write_report([workdir.path], workdir.path)
-    hosts.wait_for_all()
+    with interrupts.deferred_on_several_hosts():
+        summary = run_without_report(config, learner)
+        interrupts.watched(lambda: _report_on(config.workdir))
     return summary
+
+
+def _report_on(place: str) -> None:
+    if hosts.is_writer():
+        path = Workdir(place).path
+        page.write_report([path], path)
+        mirror.lock_and_publish(path)
 
 
 def compare(config: ConfigDict | Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -96,8 +101,10 @@ def run_comparison(config: ConfigDict) -> Comparison:
     (finished, errors), tables = run_all(runs), ""
     if finished:
         failures = {path.name: describe(error) for path, error in errors.items()}
+        mirror.restore(root.path)  # another machine may have reported meanwhile
         with WriterLock(root.path):
             tables = page.write_report(list(finished), root.path, failures)
+            mirror.publish(root.path)
     return Comparison(root.path, finished, errors, tables)
 
 

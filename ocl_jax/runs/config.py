@@ -9,6 +9,7 @@ import numpy as np
 from absl import flags
 from ml_collections import ConfigDict, FieldReference, config_flags
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from data_pipelines.in_memory import as_source
 from data_pipelines.options import DataOptions
@@ -200,6 +201,7 @@ def checked(config: ConfigDict) -> ConfigDict:
             raise InputError(f"{key} is {values[key]!r}, but must be auto or a whole number.")
     if config.protocol == "incremental" and isinstance(config.dataset.order, _DefaultOrder):
         config.dataset.order = "class_incremental"
+    urls.refuse(config.backbone, "--backbone")
     _check_scenario(config)
     return config
 

@@ -1,45 +1,117 @@
-"""SIGTERM and Ctrl-C as a request to stop at the next safe point."""
+"""SIGTERM and Ctrl-C as a request to stop at the next safe point, on every host."""
 
+import contextlib
 import signal
 import threading
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any, TypeVar
+
+import numpy as np
+
+from data_pipelines.errors import InputError
+from ocl_jax.storage import hosts
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.5
+_signal_number = 0  # of the request, if there is one. Signals are the whole process's
+_is_deferring = False
 
 
 class Interrupted(KeyboardInterrupt):
-    """Raised once the work so far is saved."""
+    """Raised on every host once the work so far is saved."""
 
-    def __init__(self, signal_number: int) -> None:
+    def __init__(self, signal_number: int, left_running: bool = False) -> None:
         super().__init__()
         self.signal_number = signal_number
+        self.left_running = left_running  # a thread, whose work could not have been saved
 
 
-class StopRequest:
-    """Within this context the first signal only sets `signal_number`; a second acts as usual."""
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """Within this the first signal is only noted, and raised at the end. A second acts as usual."""
+    is_outermost = not _is_deferring and threading.current_thread() is threading.main_thread()
+    with _noting_signals() if is_outermost else contextlib.nullcontext():
+        yield
+        stop_if_requested()
 
-    def __init__(self) -> None:
-        self.signal_number = 0
-        self._usual: dict[signal.Signals, Any] = {}
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._usual[number] = signal.signal(number, self._note) or signal.SIG_DFL
-        return self
+def deferred_on_several_hosts() -> contextlib.AbstractContextManager[None]:
+    """A lone host may end at once where it has nothing to save. Of several, none may."""
+    return deferred() if hosts.have_joined() else contextlib.nullcontext()
 
-    def __exit__(self, error_type: object, *details: object) -> None:
-        self._put_back()
-        if error_type is None:
-            self.raise_if_made()
 
-    def raise_if_made(self) -> None:
-        """Raise `Interrupted` if a signal has come."""
-        if self.signal_number:
-            raise Interrupted(self.signal_number)
+def is_requested() -> bool:
+    """Tell whether this host knows of a request to stop."""
+    return bool(_signal_number)
 
-    def _note(self, number: int, frame: object) -> None:
-        self.signal_number = number
-        self._put_back()
 
-    def _put_back(self) -> None:
-        while self._usual:
-            signal.signal(*self._usual.popitem())
+def agree(*wishes: bool) -> list[bool]:
+    """Return whether some host is asked to stop, and then whether some has each of the `wishes`.
+
+    Every host must call this at the same point, as it must the functions below.
+    """
+    global _signal_number
+    number, *shared = hosts.gather(np.array([_signal_number, *wishes])).max(axis=0).tolist()
+    if number:
+        _signal_number = number
+    return [bool(number), *map(bool, shared)]
+
+
+def stop_if_requested() -> None:
+    """Raise `Interrupted` if any host has had a signal."""
+    if agree()[0]:
+        raise Interrupted(_signal_number)
+
+
+def watched(work: Callable[[], Result], stops_itself: bool = False) -> Result:
+    """Do `work` that involves no other host, while the hosts keep sharing requests to stop.
+
+    On a request it is left running, unless it `stops_itself` by looking at `is_requested`.
+    """
+    if hosts.count() == 1:
+        return work()
+    outcome: futures.Future[Result] = futures.Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    is_busy = True
+    while is_busy:
+        is_done = bool(futures.wait([outcome], _POLL_SECONDS).done)
+        must_stop, is_busy, has_failed = agree(not is_done, is_done and bool(outcome.exception()))
+        if must_stop and not stops_itself:
+            raise Interrupted(_signal_number, left_running=not is_done)
+    result = outcome.result()
+    if has_failed:
+        raise InputError("Another host has failed. Its own output says why.")
+    return result
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[None]:
+    global _is_deferring, _signal_number
+    usual: dict[int, Any] = {}
+
+    def put_back() -> None:
+        while usual:
+            signal.signal(*usual.popitem())
+
+    def note(number: int, frame: object) -> None:
+        global _signal_number
+        _signal_number = number
+        put_back()
+
+    try:
+        _is_deferring = True
+        for number in (signal.SIGINT, signal.SIGTERM):
+            usual[number] = signal.signal(number, note) or signal.SIG_DFL
+        yield
+    finally:
+        put_back()
+        _is_deferring, _signal_number = False, 0

@@ -18,17 +18,17 @@ from ocl_jax.learners.base import Learner, Task
 from ocl_jax.learners.knn.store import store_of
 from ocl_jax.models.backbone import Backbone
 from ocl_jax.models.pretrained import as_cached, has_configs, local_weights
-from ocl_jax.runs import accelerator, plan, protocols
+from ocl_jax.runs import accelerator, interrupts, plan, protocols
 from ocl_jax.runs.course import Course
 from ocl_jax.runs.features import inputs
-from ocl_jax.runs.interrupts import StopRequest
 from ocl_jax.runs.outputs import mistakes, tensorboard
 from ocl_jax.runs.outputs.summary import summarise
 from ocl_jax.runs.records import fingerprint, own_learners
 from ocl_jax.runs.records.journal import Journal, SafePoints
 from ocl_jax.runs.records.workdir import Setup, Workdir
-from ocl_jax.storage import files, hosts
+from ocl_jax.storage import files, hosts, mirror
 from ocl_jax.storage.lock import WriterLock
+from ocl_jax.storage.plain import State
 
 
 def run_without_report(
@@ -49,10 +49,11 @@ def run_without_report(
     registry.find(config.method)
     if config.tensorboard:
         tensorboard.writer_class()  # a missing package is refused now, not at the end
-    workdir = Workdir(config.workdir)
-    dataset = dataset or plan.load_dataset(config)
+    workdir = interrupts.watched(lambda: Workdir(config.workdir))
+    dataset = dataset or interrupts.watched(lambda: plan.load_dataset(config))
     kind, given = type(learner), Scenario.of(config).given_labels(dataset)
-    learner, backbone, setup = _assemble(config, dataset, given, learner, workdir.begun_setup())
+    assemble = functools.partial(_assemble, config, dataset, given, learner, workdir.begun_setup())
+    learner, backbone, setup = interrupts.watched(assemble)
     dataset = with_given_pretrain(dataset, given)
     accelerator.cache_compilations()
 
@@ -66,6 +67,7 @@ def run_without_report(
             setup = _resumed(workdir, setup, kind)
         else:
             files.write_json(workdir.config, vars(setup))
+            mirror.publish(workdir.path)  # a store that refuses is found before the extraction
         workdir.checkpoints.revoke_passed_over()
         for note in dataset.notes:
             logging.info("%s", note)
@@ -91,7 +93,7 @@ def run_without_report(
         learner.start(task)
         if state:
             past.reveal(course.revealed_by(progress.position, learner))
-            learner.restore(state["learner"])
+            _restore(learner, state["learner"])
         else:
             journal.checkpoint(learner)
         return _finish(config, setup, learner, prepared, course, journal, past)
@@ -150,6 +152,15 @@ def _resumed(workdir: Workdir, given: Setup, kind: type) -> Setup:
     return dataclasses.replace(given, resolved=stored.resolved)
 
 
+def _restore(learner: Learner, state: State) -> None:
+    """A large index takes minutes to read. Only one that spans the hosts must be waited for."""
+    store = store_of(learner)
+    if store and store.read(lambda version: version.learner.memory.kind != "exact"):
+        interrupts.watched(lambda: learner.restore(state))
+    else:
+        learner.restore(state)
+
+
 def _finish(
     config: ConfigDict,
     setup: Setup,
@@ -161,8 +172,8 @@ def _finish(
 ) -> dict[str, Any]:
     workdir, progress = journal.workdir, journal.progress
     save = functools.partial(journal.checkpoint, learner)
-    with StopRequest() as stop:
-        safe_point = SafePoints(save, config.checkpoint.every_seconds, stop)
+    with interrupts.deferred():
+        safe_point = SafePoints(save, config.checkpoint.every_seconds)
         protocol = protocols.Protocol(config, learner, course, journal, safe_point, past.reveal)
         _check_limit(protocol.stop(), journal)
         if progress.remembered_all:  # which cannot be undone
@@ -194,6 +205,7 @@ def _finish(
                 save()
     if config.tensorboard and hosts.is_writer():
         tensorboard.write(workdir.path, journal.lines())
+    mirror.publish(workdir.path)
     return progress.summary
 
 
@@ -220,4 +232,5 @@ def _remember_the_rest(learner: Learner, prepared: inputs.Inputs, journal: Journ
             journal.names.put(next_id, stream.names(block.positions))
             learner.observe(block)
             next_id += len(block)
+            interrupts.stop_if_requested()  # the last checkpoint stands, and this starts again
     journal.progress.remembered_all = journal.progress.taught = True

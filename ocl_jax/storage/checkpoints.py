@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -80,33 +80,41 @@ class Checkpoints:
             (self._path(number) / _MANIFEST).unlink(missing_ok=True)
 
     def save(self, state: plain.State, keep_older: bool = True) -> None:
+        # Host arrays carry no sharding, so they load on any number of hosts and devices.
+        arrays = plain.flatten(state)
+        if hosts.is_writer():
+            self._write(arrays, keep_older)
+        hosts.wait_for_all()
+
+    def withdraw_newest(self) -> None:
+        """Go back to the checkpoint before, as when the newest could not be uploaded."""
+        self._remove([self.newest()])
+
+    def _write(self, arrays: dict[str, Any], keep_older: bool) -> None:
         from orbax.checkpoint import v1 as ocp
 
         older = self.numbers()
         path = self._path(self.newest() + 1)
         partial = path.with_name(path.name + files.PARTIAL)
-        if hosts.is_writer():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            _uninterrupted(self._remove_partials)
-        hosts.wait_for_all()
-        arrays = plain.flatten(state)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        _uninterrupted(self._remove_partials)
         try:
-            # Host arrays carry no sharding, so they load on any number of hosts and devices.
             _uninterrupted(ocp.save_checkpointables, partial, {"state": arrays})
-            if hosts.is_writer():
-                _seal(partial)
-                partial.rename(path)
-                self._prune(older, keep_older)
+            _seal(partial)
+            partial.rename(path)
+            self._prune(older, keep_older)
         except (ValueError, OSError) as error:
             self._remove_partials()
             raise _as_os_error(error, path) from error
-        hosts.wait_for_all()
 
     def _prune(self, older: list[int], keep_older: bool) -> None:
         files.sync(self._folder)
         files.sync(self._folder.parent)
         whole = [number for number in older if self._is_whole(number)] if keep_older else []
-        for number in set(older) - set(whole[1 - _KEPT :]):
+        self._remove(set(older) - set(whole[1 - _KEPT :]))
+
+    def _remove(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
             # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
             self._path(number).rename(f"{self._path(number)}{files.PARTIAL}")
         self._remove_partials()
@@ -133,9 +141,16 @@ class Checkpoints:
 
 def _uninterrupted(function: Callable[..., Any], *arguments: Any) -> Any:
     """Ctrl-C inside Orbax would leave its threads writing, so it waits until Orbax is done."""
+    from orbax.checkpoint import v1 as ocp
+
+    context = ocp.Context()
+    if hosts.count() > 1:  # or Orbax would wait for the others, and expect one disk
+        context.multiprocessing.primary_host = hosts.index()
+        context.multiprocessing.active_processes = {hosts.index()}
+        context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
 
     def alone() -> Any:
-        with _ORBAX_LOCK:
+        with _ORBAX_LOCK, context:
             return function(*arguments)
 
     with ThreadPoolExecutor(1) as thread:
@@ -152,8 +167,10 @@ def _seal(path: Path) -> None:
 
 
 def _as_os_error(error: Exception, path: Path) -> Exception:
-    """TensorStore reports a full disk as a ValueError with the system's text inside."""
+    """TensorStore reports the system's errors as a ValueError with their text inside."""
     for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         if os.strerror(code) in str(error):
             return OSError(code, os.strerror(code), str(path))
+    if isinstance(error, ValueError) and "Failed to rename" in str(error):
+        return OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP), str(path), None, str(path))
     return error

@@ -4,9 +4,10 @@ import copy
 import mmap
 import os
 import shutil
+import tempfile
 import zlib
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,13 +27,14 @@ class Column:
     def __init__(self, dtype: DTypeLike, path: Path | None = None, length: int = 0) -> None:
         self.path = path
         self._row = np.dtype(dtype)
-        self._length = length
+        self._length = self._written = length
         self._buffer = self._scattered = np.empty(0, self._row)
         self._file: tuple[int, int] | None = None  # the device and inode that are mapped
         self._replacement: tuple[int, int] | None = None  # those that `zero` is putting in place
+        self._scratch: IO[bytes] | None = None
         self.remap(length)
-        if not hosts.is_writer():  # keeps its own copy, so it never waits for shared storage
-            self.path, self._buffer = None, self._buffer.copy()
+        if path and not hosts.is_writer():
+            self._move_to_scratch()
 
     def __len__(self) -> int:
         return self._length
@@ -54,6 +56,9 @@ class Column:
             self._buffer[self._length : stop] = rows
         elif len(rows):
             self._write(self.path, self._length, rows)
+            if stop < self._written:  # what was rewound must not be uploaded
+                os.truncate(self.path, stop * self._row.itemsize)
+            self._written = stop
         self._length = stop
 
     def rewind(self, length: int) -> None:
@@ -79,13 +84,14 @@ class Column:
         if not self.path:
             self._buffer[ids] = 0
             return
+        if self._scratch:
+            self._write_zeros(self.path, ids)
+            return
         self._check_file()
         with files.replacing(self.path) as partial:
             shutil.copyfile(self.path, partial)
             os.truncate(partial, self._length * self._row.itemsize)
-            for run in np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1):
-                for piece in np.array_split(run, len(run) // _ZEROED_AT_ONCE + 1):
-                    self._write(partial, piece[0], np.zeros(len(piece), self._row))
+            self._write_zeros(partial, ids)
             self._replacement = _identity(partial.stat())
         self._check_file()
 
@@ -97,13 +103,26 @@ class Column:
     def sync(self) -> None:
         """Make the rows durable, or raise if the file at `path` does not hold them."""
         self._check_file()
-        if self.path and self._file:
+        if self.path and self._file and not self._scratch:
             files.sync(self.path)
             files.sync(self.path.parent)
 
     def is_at(self, path: Path) -> bool:
         """Tell whether the rows, if there are any, are read from this very file."""
         return not self._file or (path.exists() and _identity(path.stat()) == self._file)
+
+    def _move_to_scratch(self) -> None:
+        """Go on in a copy of this host's own. It has no name, so no kill can leave it behind."""
+        self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.path = Path(f"/dev/fd/{self._scratch.fileno()}")
+        if len(self):
+            self._write(self.path, 0, self.rows)
+        self.remap(self._length)
+
+    def _write_zeros(self, path: Path, ids: np.ndarray) -> None:
+        for run in np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1):
+            for piece in np.array_split(run, len(run) // _ZEROED_AT_ONCE + 1):
+                self._write(path, piece[0], np.zeros(len(piece), self._row))
 
     def _check_file(self) -> None:
         if not (self.path and self._file):
@@ -121,7 +140,7 @@ class Column:
                 file.seek(start * self._row.itemsize)
                 file.write(np.ascontiguousarray(rows, self._row.base).view(np.uint8).data)
         except OSError as error:
-            error.filename = str(path)
+            error.filename = tempfile.gettempdir() if self._scratch else str(path)
             raise
 
     def _reserve(self, capacity: int) -> None:

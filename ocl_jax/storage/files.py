@@ -13,14 +13,14 @@ import numpy as np
 from data_pipelines.errors import InputError
 from ocl_jax.storage import hosts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL = ".ocl-partial"
 
 
 class DamagedError(InputError):
     """A stored file that is missing, truncated or corrupted."""
 
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: Path | str, cause: str) -> None:
         super().__init__(
             f"{path} is damaged: {cause}. Restore it from a backup, or start in a new directory."
         )
@@ -47,10 +47,13 @@ def sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path whose content then replaces `path` in one step."""
+def replacing(path: Path, tag: str = "") -> Iterator[Path]:
+    """Yield a temporary path whose content then replaces `path` in one step.
+
+    Writers that no lock keeps apart each need a `tag` of their own.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL)
+    partial = path.with_name(path.name + tag + PARTIAL)
     try:
         yield partial
         sync(partial)
@@ -89,13 +92,19 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """Return what `write_json` was given."""
     try:
-        content = json.loads(path.read_bytes())
-        version = int(content.pop("format_version"))
+        return parse_json(path.read_bytes(), path)
     except FileNotFoundError:
         raise DamagedError(path, "it is missing") from None
+
+
+def parse_json(data: bytes, source: Path | str) -> dict[str, Any]:
+    """`read_json`, for the `data` that is stored at `source`."""
+    try:
+        content = json.loads(data)
+        version = int(content.pop("format_version"))
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise DamagedError(path, "it is not JSON with a format_version") from None
-    _check_version(path, version)
+        raise DamagedError(source, "it is not JSON with a format_version") from None
+    _check_version(source, version)
     return content
 
 
@@ -120,7 +129,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _check_version(path: Path, version: int) -> None:
+def _check_version(path: Path | str, version: int) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this ocl-jax reads up to version "

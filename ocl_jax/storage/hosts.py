@@ -1,14 +1,25 @@
-"""Several hosts run one loop over the same samples, on shared storage. Only the first writes."""
+"""Several hosts run one loop over the same samples. Only the first writes."""
 
+import io
 import sys
+from typing import Any
 
 import numpy as np
 
 
-def count() -> int:
-    # Asking JAX for its process count would start a backend, which reading a file does not need.
+def have_joined() -> bool:
+    """Tell whether this process is one of a job's. Unlike `count`, this never starts JAX."""
     jax = sys.modules.get("jax")
-    return jax.process_count() if jax and jax.distributed.is_initialized() else 1
+    return bool(jax and jax.distributed.is_initialized())
+
+
+def leave() -> None:
+    """Wait until every host leaves. JAX does this itself when Python exits."""
+    sys.modules["jax"].distributed.shutdown()
+
+
+def count() -> int:
+    return sys.modules["jax"].process_count() if have_joined() else 1
 
 
 def index() -> int:
@@ -28,6 +39,16 @@ def gather(values: np.ndarray) -> np.ndarray:
     # As bytes, because JAX would narrow 64-bit numbers.
     gathered = multihost_utils.process_allgather(np.ascontiguousarray(values).view(np.uint8))
     return np.array(gathered).view(values.dtype)
+
+
+def from_writer(arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Return the `arrays` that the first host gives. Every host must call this."""
+    if count() == 1:
+        return arrays
+    np.savez(archive := io.BytesIO(), **arrays)
+    mine = np.frombuffer(archive.getvalue(), np.uint8)
+    length = gather(np.array([len(mine)]))[0, 0]
+    return dict(np.load(io.BytesIO(gather(np.resize(mine, length))[0].tobytes())))
 
 
 def wait_for_all() -> None:

@@ -147,8 +147,8 @@ def test_damage_to_any_file_of_the_newest_checkpoint_falls_back(tmp_path, caplog
 def test_a_newer_format_is_refused(tmp_path):
     saved(tmp_path, 10)
     (path,) = tmp_path.glob("checkpoints/*/checksums.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         ACM.load(tmp_path)
 
 

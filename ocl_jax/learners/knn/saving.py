@@ -60,6 +60,7 @@ def _save(
     snapshots.remove_others(directory.folder, state["memory"]["snapshot"])
     if not keep_older:
         names.remove_other_generations(directory.path)
+    directory.publish()
 
 
 def _is_like(version: Version, there: State) -> bool:

@@ -214,6 +214,8 @@ class Store:
 
     def refresh(self) -> None:
         """Move to the directory's last checkpoint. With unsaved changes this is the latest."""
+        if self.directory:
+            self.directory.fetch()  # outside the lock, so that no prediction waits for a network
         with self.lock:
             version, directory = self._current(), self.directory
             if not directory or not version.is_saved:

@@ -12,6 +12,7 @@ from typing import Any
 from absl import logging
 from ml_collections import ConfigDict
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Dataset
@@ -46,7 +47,7 @@ def variants(config: ConfigDict) -> dict[Path, ConfigDict]:
         named = swept | ({"order": order} if order != config.dataset.order else {})
         named |= {"seed": seed} if seed != config.seed else {}
         path = root / _folder_name(method, named)
-        variant.workdir = str(path)
+        variant.workdir = urls.shown(path)
         found[path] = variant
     return found
 

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from tqdm import tqdm
@@ -13,9 +13,9 @@ from data_pipelines.prefetch import prefetched
 from data_pipelines.stream import Features, Images
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.backbone import Backbone
+from ocl_jax.runs import interrupts
 from ocl_jax.runs.features.decoding import PIECE, Decoder
 from ocl_jax.runs.features.feature_cache import FeatureCache
-from ocl_jax.runs.interrupts import StopRequest
 from ocl_jax.storage import hosts
 
 IDENTITY = np.dtype([("stamp", "<u8"), ("hash", "<u8")])  # both 0 for a broken image
@@ -58,27 +58,39 @@ class Extractor:
         self._cache_lock = threading.Lock()  # the reading threads look while this one adds
         self._turn, self._all_were_known = threading.Lock(), True
 
-    def embed_together(self, rows: np.ndarray, most_broken: float) -> np.ndarray:
-        """`embed`, with each host taking a shard in turn. Every host must call this."""
-        if hosts.count() == 1:
-            return self.embed(rows, most_broken)
-        done = [np.empty(0, IDENTITY)]
-        for start in range(0, len(rows), _SHARD_ROWS * hosts.count()):
-            shares = np.array_split(
-                rows[start : start + _SHARD_ROWS * hosts.count()], hosts.count()
-            )
-            mine = np.zeros(len(shares[0]), IDENTITY)
-            mine[: len(shares[hosts.index()])] = self.embed(shares[hosts.index()])
-            pairs = zip(hosts.gather(mine), shares, strict=True)
-            done += [identities[: len(share)] for identities, share in pairs]
-        self.cache.refresh()
-        return np.concatenate(done)
-
     def embed(self, rows: np.ndarray, most_broken: float = np.inf) -> np.ndarray:
-        """Cache the features of these rows and return their identities.
+        """Cache the features of these rows and return their identities. A signal stops it.
 
-        Gives up, returning fewer, as soon as more than `most_broken` are broken.
+        Gives up, returning fewer, once more than `most_broken` are broken. Every host must call
+        this, and each takes a shard in turn.
         """
+        with interrupts.deferred():
+            if hosts.count() == 1:
+                return self.embed_here(rows, most_broken, interrupts.is_requested)
+            done, turn = [np.empty(0, IDENTITY)], _SHARD_ROWS * hosts.count()
+            for start in range(0, len(rows), turn):
+                done += self._embed_shares(
+                    np.array_split(rows[start : start + turn], hosts.count())
+                )
+            self.cache.refresh()
+            return np.concatenate(done)
+
+    def _embed_shares(self, shares: list[np.ndarray]) -> list[np.ndarray]:
+        mine = interrupts.watched(
+            lambda: self.embed_here(shares[hosts.index()], np.inf, interrupts.is_requested),
+            stops_itself=True,
+        )
+        interrupts.stop_if_requested()
+        everyones = hosts.gather(np.resize(mine, len(shares[0])))
+        return [found[: len(share)] for found, share in zip(everyones, shares, strict=True)]
+
+    def embed_here(
+        self,
+        rows: np.ndarray,
+        most_broken: float = np.inf,
+        must_stop: Callable[[], bool] = lambda: False,
+    ) -> np.ndarray:
+        """`embed` on this host alone. It also returns fewer once it `must_stop`."""
         batch, threads = max(self.backbone.batch_size, 64), self._decoder.threads
         pieces = (rows[start : start + PIECE] for start in range(0, len(rows), PIECE))
         done, broken = [np.empty(0, IDENTITY)], 0
@@ -103,7 +115,6 @@ class Extractor:
 
         reading = prefetched(self._read, pieces, threads, ahead=threads + batch // PIECE)
         with (
-            StopRequest() as stop,
             contextlib.closing(reading),
             tqdm(desc="features", total=len(rows), unit=" images", delay=1, leave=False) as bar,
         ):
@@ -118,7 +129,7 @@ class Extractor:
                 done.append(identities)
                 broken += int((identities["hash"] == 0).sum())
                 bar.update(len(identities))
-                if stop.signal_number or broken > most_broken:
+                if must_stop() or broken > most_broken:
                     break
                 if len(stamps) >= _SHARD_ROWS or time.perf_counter() - flushed > _SHARD_SECONDS:
                     flush()
@@ -188,7 +199,7 @@ class CachedFeatures(Features):
         with self._lock:
             while (features := cache.read(wanted)) is None:
                 lost = np.flatnonzero(~cache.has(wanted))
-                changed = self._extractor.embed(rows[lost])["hash"] != wanted[lost]
+                changed = self._extractor.embed_here(rows[lost])["hash"] != wanted[lost]
                 if changed.any():
                     name = self._extractor.images.names(rows[lost[changed]])[0]
                     raise InputError(f"The image {name} has changed during the run. Put it back.")

@@ -64,7 +64,7 @@ class ImageCensus:
                 rows = self._dataset.splits[split][len(known) : len(known) + max(lacking, 0)]
                 if not len(rows):
                     break
-                found = self.extractor.embed_together(rows, allowed - len(self.skipped()))
+                found = self.extractor.embed(rows, allowed - len(self.skipped()))
                 self._identities[split], self._grown = np.concatenate([known, found]), True
         if len(skipped := self.skipped()):
             self._tell_of(skipped, listing, too_many=len(skipped) > allowed)

@@ -1,8 +1,9 @@
 """From a dataset to streams: backbone, feature cache and embedder, and what they cost."""
 
 import dataclasses
+import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ocl_jax.learners.base import Learner
 from ocl_jax.models.backbone import Backbone, load_backbone
 from ocl_jax.models.embedder import Embedder, fit_embedder
 from ocl_jax.models.pretrained import local_weights
+from ocl_jax.runs import interrupts
 from ocl_jax.runs.features import streams
 from ocl_jax.runs.features.extraction import CachedFeatures, Extractor
 from ocl_jax.runs.features.image_census import ImageCensus
@@ -103,7 +105,7 @@ def prepare(
         if progress:
             census.load(workdir.images)
             if not progress.taught:  # else the stream is over, and forgotten photos may be gone
-                census.refuse_changed_images(workdir.path)
+                interrupts.watched(lambda: census.refuse_changed_images(workdir.path))
         census.cover(_wanted(config, resolved, dataset, learner), workdir.skipped)
         census.save(workdir.images)
         rows = {split: census.good_rows(split) for split in SPLITS}
@@ -122,11 +124,10 @@ def prepare(
         prepare_picture = learner.preprocessing or backbone_of(config).preprocessing
         load, backbone = streams.picture_loader(source, features.hashes, prepare_picture), None
     else:
-        if not resuming and hosts.is_writer():
-            fitted = _fit(config, resolved["embedder"], features, rows["pretrain"], dataset.labels)
-            files.write_arrays(workdir.embedder, fitted.to_arrays())
-        hosts.wait_for_all()
-        embedder = Embedder.from_arrays(files.read_arrays(workdir.embedder))
+        fit = functools.partial(
+            _fit, config, resolved["embedder"], features, rows["pretrain"], dataset.labels
+        )
+        embedder = _shared_embedder(workdir, None if resuming else fit)
         load = streams.feature_loader(features, embedder)
     by_split = {split: streams.RowStream(dataset, rows[split], load) for split in SPLITS}
     fitting = time.perf_counter() - began if embedder and not resuming else 0.0
@@ -151,6 +152,16 @@ def _wanted(
     if not fits and config.remember != "all":
         wanted["pretrain"] = 0
     return wanted
+
+
+def _shared_embedder(workdir: Workdir, fit: Callable[[], Embedder] | None) -> Embedder:
+    """The first host fits and stores it, unless it is stored, and hands it to the others."""
+    arrays: dict[str, np.ndarray] = {}
+    if fit and (fitted := interrupts.watched(lambda: fit() if hosts.is_writer() else None)):
+        files.write_arrays(workdir.embedder, fitted.to_arrays())
+    if hosts.is_writer():
+        arrays = files.read_arrays(workdir.embedder)
+    return Embedder.from_arrays(hosts.from_writer(arrays))
 
 
 def _fit(

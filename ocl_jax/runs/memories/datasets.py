@@ -16,10 +16,10 @@ from data_pipelines.options import DataOptions
 from data_pipelines.stream import Dataset, Features, Images
 from ocl_jax.evaluation import loop
 from ocl_jax.memory import traces
+from ocl_jax.runs import interrupts
 from ocl_jax.runs.classifier import Classifier
 from ocl_jax.runs.features import extraction, feature_cache, streams
 from ocl_jax.runs.features.image_census import ImageCensus
-from ocl_jax.runs.interrupts import StopRequest
 from ocl_jax.runs.memories import curation, originals, picking, teaching
 from ocl_jax.runs.memories.encoder import Encoded
 from ocl_jax.runs.memories.explaining import Prediction, explained
@@ -121,11 +121,11 @@ def teach_all(
     )
     source = originals.source_of(config)
     with (
-        StopRequest() as stop,
+        interrupts.deferred(),
         classifier,
         tqdm(desc="learn", total=len(last), unit=" samples") as bar,
     ):
-        safe_point = SafePoints(classifier.save, config.checkpoint.every_seconds, stop)
+        safe_point = SafePoints(classifier.save, config.checkpoint.every_seconds)
         for start in range(0, len(last), _BLOCK):
             positions = last[start : start + _BLOCK]
             encoded, truth = _encoded(stream, positions), labels[stream.labels[positions]]

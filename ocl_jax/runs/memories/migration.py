@@ -10,8 +10,8 @@ from data_pipelines.errors import InputError
 from data_pipelines.options import DataOptions
 from ocl_jax.learners import registry
 from ocl_jax.learners.knn.version import Version
+from ocl_jax.runs import interrupts
 from ocl_jax.runs.classifier import Classifier
-from ocl_jax.runs.interrupts import StopRequest
 from ocl_jax.runs.memories import creating, curation, explaining, teaching
 from ocl_jax.runs.memories.explaining import Sample
 from ocl_jax.runs.memories.originals import Originals
@@ -45,10 +45,10 @@ def migrate(
         new.album.begin()
     version = curation.latest(old)
     ids, gone = _newest_copies(version), []
-    with StopRequest() as stop, new, tqdm(desc="migrate", total=len(ids), unit=" samples") as bar:
+    with interrupts.deferred(), new, tqdm(desc="migrate", total=len(ids), unit=" samples") as bar:
         noted = curation.latest(new).beside.get("sources", [])
         new.store.annotate(sources=noted + [s for s in originals.sources() if s not in noted])
-        safe_point = SafePoints(new.save, config.checkpoint.every_seconds, stop)
+        safe_point = SafePoints(new.save, config.checkpoint.every_seconds)
         for start in range(0, len(ids), _BLOCK):
             block = ids[start : start + _BLOCK]
             gone += _carry_over(version, block, originals, new)

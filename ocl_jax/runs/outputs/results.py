@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from absl import logging
 
+from data_pipelines import urls
 from data_pipelines.errors import InputError
 from ocl_jax.evaluation.scenarios import Arrivals, Scenario
 from ocl_jax.learners import registry
 from ocl_jax.runs.config import default_config, leaves
 from ocl_jax.runs.records.journal import Journal
 from ocl_jax.runs.records.workdir import Workdir
-from ocl_jax.storage import files
+from ocl_jax.storage import files, mirror
 
 _BULKY = (
     "per_class_recall",
@@ -83,7 +84,7 @@ class Results:
         """Return the run as one flat dict; see `load_results`."""
         figures = {key: value for key, value in self.summary.items() if key not in _BULKY}
         return {
-            "workdir": str(self.workdir.path),
+            "workdir": urls.shown(self.workdir.path),
             "seed": self.config["seed"],
             **{key: value for key, value in leaves(figures) if not isinstance(value, list | tuple)},
             **{
@@ -131,6 +132,7 @@ def _runs_in(paths: Sequence[str]) -> Iterator[Path]:
     """A path is a run, or a folder of runs such as `compare` leaves."""
     for given in paths:
         workdir = Workdir(given)
+        mirror.restore_inside(workdir.path)
         inside = sorted(config.parent for config in workdir.path.glob(f"*/{workdir.config.name}"))
         if not workdir.config.exists() and not inside:
             raise InputError(f"{given} holds no run. Give the --workdir of a run or a comparison.")

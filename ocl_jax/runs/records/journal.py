@@ -10,9 +10,9 @@ import numpy as np
 
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners.base import Learner
-from ocl_jax.runs.interrupts import Interrupted, StopRequest
+from ocl_jax.runs import interrupts
 from ocl_jax.runs.records.workdir import Workdir
-from ocl_jax.storage import files, hosts
+from ocl_jax.storage import files, mirror
 from ocl_jax.storage.columns import CheckedColumn
 from ocl_jax.storage.names import Names
 from ocl_jax.storage.plain import State
@@ -67,20 +67,20 @@ class Journal:
             }
         )
         learner.saved()
+        mirror.publish(self.workdir.path)
 
 
 class SafePoints:
     """Called between blocks: saves when the period is up, and saves and stops on a signal."""
 
-    def __init__(self, save: Callable[[], None], every_seconds: float, stop: StopRequest) -> None:
-        self._save, self._period, self._stop = save, every_seconds, stop
+    def __init__(self, save: Callable[[], None], every_seconds: float) -> None:
+        self._save, self._period = save, every_seconds
         self._last = time.monotonic()
 
     def __call__(self) -> None:
-        wishes = np.array([self._stop.signal_number, time.monotonic() - self._last >= self._period])
-        signal_number, is_due = hosts.gather(wishes).max(axis=0).tolist()
-        if signal_number or is_due:
+        must_stop, is_due = interrupts.agree(time.monotonic() - self._last >= self._period)
+        if must_stop or is_due:
             self._save()
             self._last = time.monotonic()
-        if signal_number:
-            raise Interrupted(signal_number)
+        if must_stop:
+            interrupts.stop_if_requested()

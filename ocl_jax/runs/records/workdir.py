@@ -7,7 +7,7 @@ from typing import Any
 from data_pipelines.errors import InputError
 from ocl_jax.memory.directory import LEARNER_FOLDER, read_checkpoint
 from ocl_jax.runs.records import fingerprint
-from ocl_jax.storage import files
+from ocl_jax.storage import files, mirror
 from ocl_jax.storage.checkpoints import Checkpoints
 from ocl_jax.storage.plain import State
 
@@ -32,12 +32,12 @@ class Setup:
 
 
 class Workdir:
-    """The paths of the files of the run in the folder `path`."""
+    """The paths of the files of the run in the folder `path`, or in the copy of that URL."""
 
     def __init__(self, path: str | Path) -> None:
         if not str(path):
             raise InputError("No work directory was given. Add --workdir=FOLDER.")
-        self.path = Path(path).expanduser().resolve()
+        self.path = mirror.opened(path)
         if self.path.is_file():
             raise InputError(f"{path} is a file. --workdir takes a folder.")
         self.config = self.path / "config.json"

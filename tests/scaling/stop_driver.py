@@ -1,0 +1,78 @@
+"""Runs one command on two hosts, with SIGTERM to one of them in each phase in turn.
+
+Usage: stop_driver.py SIGNALLED_HOST ARGUMENT... Prints a JSON line for each launch. Each host is
+a fork, which spares it the imports.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import jax
+from orbax.checkpoint import v1  # noqa: F401
+
+from ocl_jax.cli.main import main
+from ocl_jax.evaluation import loop
+from ocl_jax.learners.knn.store import Store
+from ocl_jax.memory import ivf  # noqa: F401
+from ocl_jax.report import api, page  # noqa: F401
+from ocl_jax.runs import plan
+from ocl_jax.runs.features import extraction, inputs
+from ocl_jax.runs.records.journal import SafePoints
+
+page.write_report = lambda *arguments: None
+
+# The function whose call sends the signal, and how long that call is drawn out on both hosts.
+PHASES = {
+    "join": (jax.distributed, "initialize", 0),
+    "load": (plan, "load_dataset", 100),
+    "extraction": (extraction.Extractor, "_features", 1),
+    "embedder": (inputs, "_fit", 100),
+    "stream": (SafePoints, "__call__", 0),
+    "restore": (Store, "restore", 100),
+    "test": (loop, "score", 0),
+    "report": (page, "write_report", 100),
+}
+SIGNALLED, PIDS = Path("signalled"), Path("pids")
+
+
+def be_host(host, address, phase):
+    if phase:
+        owner, name, seconds = PHASES[phase]
+        original = getattr(owner, name)
+
+        def drawn_out(*arguments, **keywords):
+            if host == 0 and not SIGNALLED.exists():  # the first host takes part in every phase
+                time.sleep(0.2)  # until the other is listening
+                SIGNALLED.touch()
+                os.kill(json.loads(PIDS.read_text())[int(sys.argv[1])], signal.SIGTERM)
+            time.sleep(seconds)
+            return original(*arguments, **keywords)
+
+        setattr(owner, name, drawn_out)
+    os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"disk{host}")
+    os.dup2(2, 1)
+    sys.exit(main([*sys.argv[2:], "--hosts=2", f"--coordinator={address}", f"--host_id={host}"]))
+
+
+def launch(phase=None):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    SIGNALLED.unlink(missing_ok=True)
+    pids = [os.fork() or be_host(host, address, phase) for host in range(2)]
+    PIDS.write_text(json.dumps(pids))
+    statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+    seconds = time.time() - SIGNALLED.stat().st_mtime if phase else None
+    saved = max((path.name for path in Path().glob("**/job/checkpoints/ocl-*")), default=None)
+    line = {"phase": phase, "statuses": statuses, "seconds": seconds, "checkpoint": saved}
+    print(json.dumps(line), flush=True)
+
+
+if __name__ == "__main__":
+    for phase in (*PHASES, None):
+        launch(phase)
