@@ -4,12 +4,15 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "0 5 * * 1" # new releases of the dependencies come without a push
 
 permissions:
   contents: read
 
 jobs:
-  test:
+  # Lint, types, the tests and a strict build of the manual, with requirements.txt.
+  locked:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     strategy:
@@ -22,3 +25,25 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: make test
+
+  # The tests at both ends of what setup.py allows. The newest JAX needs Python 3.12.
+  unlocked:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", resolution: lowest-direct }
+          - { python: "3.12", resolution: highest }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: |
+          pip install uv
+          uv venv
+          uv pip install --resolution=${{ matrix.resolution }} \
+            --editable ".[dev,arf,emt,gcs,heic,hf,s3,serve,tensorboard,video]"
+      - run: .venv/bin/pytest --quiet --numprocesses=2 --dist=worksteal
