@@ -6,8 +6,7 @@ import signal
 from collections.abc import Iterator
 
 from data_pipelines.errors import InputError
-from ocl_jax.runs import interrupts
-from ocl_jax.storage import hosts
+from ocl_jax.storage import hosts, interrupts
 
 _HEARTBEAT_SECONDS = 30  # a dead host is noticed within this
 

@@ -17,8 +17,8 @@ from absl.flags import argparse_flags
 
 from data_pipelines.errors import InputError
 from ocl_jax.cli import arguments, comparing, data, memory, predicting, running
-from ocl_jax.runs.interrupts import Interrupted
 from ocl_jax.storage import hosts
+from ocl_jax.storage.interrupts import Interrupted
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _STOPPED = "Stopped. The same command resumes."

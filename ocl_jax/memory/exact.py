@@ -16,7 +16,9 @@ from ocl_jax.memory import exact_steps, maxima, neighbours
 from ocl_jax.memory.exact_steps import AXIS, Plan, Stored
 from ocl_jax.memory.index import Index
 from ocl_jax.memory.padding import padded
+from ocl_jax.storage import interrupts
 
+_WRITES_BETWEEN_STOPS = 64
 # Scores and gathered rows should stay in the cache.
 CPU_PLAN = Plan(
     maxima.Portable("float32", 2048),
@@ -73,7 +75,9 @@ class ExactIndex(Index):
 
     def extend(self, stop: int) -> None:
         self.make_room(stop)
-        for start in range(self.size, stop, self.plan.lengths[-1]):
+        for number, start in enumerate(range(self.size, stop, self.plan.lengths[-1])):
+            if number % _WRITES_BETWEEN_STOPS == 0:
+                interrupts.stop_if_abandonable()
             self.size = self._write_from_log(start, stop)
 
     def drop_forgotten(self) -> None:

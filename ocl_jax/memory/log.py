@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ocl_jax.storage import interrupts
 from ocl_jax.storage.columns import Column
 from ocl_jax.storage.files import DamagedError
 from ocl_jax.storage.plain import State
@@ -204,6 +205,7 @@ class SampleLog:
 
     def verify(self, start: int) -> None:
         for first in range(start, len(self) if self.folder else 0, _CHUNK):
+            interrupts.stop_if_abandonable()
             rows = slice(first, first + _CHUNK)
             wrong = (
                 checksums(self.vectors[rows], self.records[rows]) != self.records[rows]["checksum"]

@@ -10,13 +10,13 @@ from ml_collections import ConfigDict
 from data_pipelines.errors import InputError
 from ocl_jax.learners.base import Learner
 from ocl_jax.report import page
-from ocl_jax.runs import accelerator, interrupts
+from ocl_jax.runs import accelerator
 from ocl_jax.runs.comparing.compare import run_all, variants
 from ocl_jax.runs.config import complete
 from ocl_jax.runs.outputs.results import Results
 from ocl_jax.runs.records.workdir import Workdir
 from ocl_jax.runs.run import run_without_report
-from ocl_jax.storage import hosts, mirror
+from ocl_jax.storage import hosts, interrupts, mirror
 from ocl_jax.storage.lock import WriterLock
 
 

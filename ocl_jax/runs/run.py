@@ -18,7 +18,7 @@ from ocl_jax.learners.base import Learner, Task
 from ocl_jax.learners.knn.store import store_of
 from ocl_jax.models.backbone import Backbone
 from ocl_jax.models.pretrained import as_cached, has_configs, local_weights
-from ocl_jax.runs import accelerator, interrupts, plan, protocols
+from ocl_jax.runs import accelerator, plan, protocols
 from ocl_jax.runs.course import Course
 from ocl_jax.runs.features import inputs
 from ocl_jax.runs.outputs import mistakes, tensorboard
@@ -26,7 +26,7 @@ from ocl_jax.runs.outputs.summary import summarise
 from ocl_jax.runs.records import fingerprint, own_learners
 from ocl_jax.runs.records.journal import Journal, SafePoints
 from ocl_jax.runs.records.workdir import Setup, Workdir
-from ocl_jax.storage import files, hosts, mirror
+from ocl_jax.storage import files, hosts, interrupts, mirror
 from ocl_jax.storage.lock import WriterLock
 from ocl_jax.storage.plain import State
 
@@ -153,12 +153,13 @@ def _resumed(workdir: Workdir, given: Setup, kind: type) -> Setup:
 
 
 def _restore(learner: Learner, state: State) -> None:
-    """A large index takes minutes to read. Only one that spans the hosts must be waited for."""
+    """A large memory takes minutes to read. One that spans the hosts must be read in step."""
     store = store_of(learner)
-    if store and store.read(lambda version: version.learner.memory.kind != "exact"):
+    if store is not None and store.read(lambda version: version.learner.memory.kind != "exact"):
         interrupts.watched(lambda: learner.restore(state))
     else:
-        learner.restore(state)
+        with interrupts.abandonable():
+            learner.restore(state)
 
 
 def _finish(

@@ -16,7 +16,7 @@ from ocl_jax.storage import files, hosts, plain
 
 _KEPT = 2
 _ORBAX_LOCK = threading.Lock()  # a load beside a save mixes up Orbax's process-wide signals
-_MANIFEST = "checksums.json"
+_MANIFEST, _STATE = "checksums.json", "state"
 _NAME = re.compile(rf"ocl-(\d+)({re.escape(files.PARTIAL)}.*)?")
 
 
@@ -68,11 +68,7 @@ class Checkpoints:
 
     def read(self, number: int) -> plain.State:
         """Return a checkpoint's state, unverified."""
-        from orbax.checkpoint import v1 as ocp
-
-        return plain.unflatten(
-            _uninterrupted(ocp.load_checkpointables, self._path(number))["state"]
-        )
+        return plain.unflatten(_uninterrupted(_orbax().restore, self._path(number) / _STATE))
 
     def revoke_passed_over(self) -> None:
         """Call before writing on from an older checkpoint, or new rows could pass for theirs."""
@@ -91,15 +87,13 @@ class Checkpoints:
         self._remove([self.newest()])
 
     def _write(self, arrays: dict[str, Any], keep_older: bool) -> None:
-        from orbax.checkpoint import v1 as ocp
-
         older = self.numbers()
         path = self._path(self.newest() + 1)
         partial = path.with_name(path.name + files.PARTIAL)
         self._folder.mkdir(parents=True, exist_ok=True)
         _uninterrupted(self._remove_partials)
         try:
-            _uninterrupted(ocp.save_checkpointables, partial, {"state": arrays})
+            _uninterrupted(_write_arrays, partial / _STATE, arrays)
             _seal(partial)
             partial.rename(path)
             self._prune(older, keep_older)
@@ -139,18 +133,28 @@ class Checkpoints:
         return True
 
 
+def _orbax() -> Any:
+    """Return a handler for this host alone. Orbax's `save` would wait for the other hosts."""
+    import orbax.checkpoint as ocp
+
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=hosts.index(), active_processes={hosts.index()}
+    )
+    return ocp.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+
+
+def _write_arrays(folder: Path, arrays: dict[str, Any]) -> None:
+    handler = _orbax()
+    folder.mkdir(parents=True)
+    handler.save(folder, arrays)
+    handler.finalize(folder)
+
+
 def _uninterrupted(function: Callable[..., Any], *arguments: Any) -> Any:
     """Ctrl-C inside Orbax would leave its threads writing, so it waits until Orbax is done."""
-    from orbax.checkpoint import v1 as ocp
-
-    context = ocp.Context()
-    if hosts.count() > 1:  # or Orbax would wait for the others, and expect one disk
-        context.multiprocessing.primary_host = hosts.index()
-        context.multiprocessing.active_processes = {hosts.index()}
-        context.multiprocessing.barrier_sync_key_prefix = f"host{hosts.index()}"
 
     def alone() -> Any:
-        with _ORBAX_LOCK, context:
+        with _ORBAX_LOCK:
             return function(*arguments)
 
     with ThreadPoolExecutor(1) as thread:

@@ -10,8 +10,8 @@ import signal
 import sys
 import threading
 
+import orbax.checkpoint  # noqa: F401
 import s3fs  # noqa: F401
-from orbax.checkpoint import v1  # noqa: F401
 
 from data_pipelines import objects
 from ocl_jax.cli.main import main

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 
-from orbax.checkpoint import v1
+import orbax.checkpoint  # noqa: F401
 
 from ocl_jax.cli.main import main
 from ocl_jax.memory import snapshots
@@ -18,7 +18,7 @@ from ocl_jax.models import embedder
 from ocl_jax.report import page
 from ocl_jax.runs import run  # noqa: F401
 from ocl_jax.runs.features import extraction
-from ocl_jax.storage import columns, files
+from ocl_jax.storage import checkpoints, columns, files
 
 extraction._SHARD_ROWS, snapshots._LEAST_GROWTH = 256, 128
 page.write_report = lambda *arguments: None
@@ -50,7 +50,7 @@ if __name__ == "__main__":
         (Memory, "seal", 4, rng.random() / 1000),  # the fourth trains an inverted file
         (Memory, "seal", 2, 0, signal.SIGINT),
         (files, "sync", rng.randint(10, 90), 0),
-        (v1, "save_checkpointables", 2, rng.random() / 30),
+        (checkpoints, "_write_arrays", 2, rng.random() / 30),
         (columns.Column, "_write", rng.randint(5, 40), 0),
     ]
     print(*[launch(*stop) for stop in stops], flush=True)

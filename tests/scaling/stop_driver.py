@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import jax
-from orbax.checkpoint import v1  # noqa: F401
+import orbax.checkpoint  # noqa: F401
 
 from ocl_jax.cli.main import main
 from ocl_jax.evaluation import loop
@@ -26,18 +26,19 @@ from ocl_jax.runs.records.journal import SafePoints
 
 page.write_report = lambda *arguments: None
 
+ENDLESS = 40  # seconds: a stop must not wait for such a call
 # The function whose call sends the signal, and how long that call is drawn out on both hosts.
 PHASES = {
     "join": (jax.distributed, "initialize", 0),
-    "load": (plan, "load_dataset", 100),
+    "load": (plan, "load_dataset", ENDLESS),
     "extraction": (extraction.Extractor, "_features", 1),
-    "embedder": (inputs, "_fit", 100),
+    "embedder": (inputs, "_fit", ENDLESS),
     "stream": (SafePoints, "__call__", 0),
-    "restore": (Store, "restore", 100),
+    "restore": (Store, "restore", 1 if "--memory=exact" in sys.argv else ENDLESS),
     "test": (loop, "score", 0),
-    "report": (page, "write_report", 100),
+    "report": (page, "write_report", ENDLESS),
 }
-SIGNALLED, PIDS = Path("signalled"), Path("pids")
+SIGNALLED, WAITED, PIDS = Path("signalled"), Path("waited"), Path("pids")
 
 
 def be_host(host, address, phase):
@@ -51,6 +52,8 @@ def be_host(host, address, phase):
                 SIGNALLED.touch()
                 os.kill(json.loads(PIDS.read_text())[int(sys.argv[1])], signal.SIGTERM)
             time.sleep(seconds)
+            if seconds == ENDLESS:
+                WAITED.touch()
             return original(*arguments, **keywords)
 
         setattr(owner, name, drawn_out)
@@ -70,7 +73,7 @@ def launch(phase=None):
     seconds = time.time() - SIGNALLED.stat().st_mtime if phase else None
     saved = max((path.name for path in Path().glob("**/job/checkpoints/ocl-*")), default=None)
     line = {"phase": phase, "statuses": statuses, "seconds": seconds, "checkpoint": saved}
-    print(json.dumps(line), flush=True)
+    print(json.dumps(line | {"waited": WAITED.exists()}), flush=True)
 
 
 if __name__ == "__main__":

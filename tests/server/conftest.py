@@ -88,7 +88,7 @@ def in_a_process(tmp_path, wait_for):
     import ocl_jax.server.launch  # noqa: F401 (skips the test where the extra is missing)
 
     context, processes = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["ocl_jax.server.launch", "orbax.checkpoint.v1", "faiss"])
+    context.set_forkserver_preload(["ocl_jax.server.launch", "orbax.checkpoint", "faiss"])
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 

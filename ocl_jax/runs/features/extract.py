@@ -10,11 +10,11 @@ from data_pipelines.errors import InputError
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import SPLITS, Images
-from ocl_jax.runs import accelerator, interrupts
+from ocl_jax.runs import accelerator
 from ocl_jax.runs.features.extraction import Extractor
 from ocl_jax.runs.features.image_census import ImageCensus
 from ocl_jax.runs.features.inputs import backbone_of
-from ocl_jax.storage import hosts
+from ocl_jax.storage import hosts, interrupts
 
 
 def extract(config: ConfigDict, out: Path) -> tuple[int, int]:

@@ -13,10 +13,9 @@ from data_pipelines.prefetch import prefetched
 from data_pipelines.stream import Features, Images
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.backbone import Backbone
-from ocl_jax.runs import interrupts
 from ocl_jax.runs.features.decoding import PIECE, Decoder
 from ocl_jax.runs.features.feature_cache import FeatureCache
-from ocl_jax.storage import hosts
+from ocl_jax.storage import hosts, interrupts
 
 IDENTITY = np.dtype([("stamp", "<u8"), ("hash", "<u8")])  # both 0 for a broken image
 _SHARD_ROWS, _SHARD_SECONDS = 8192, 20

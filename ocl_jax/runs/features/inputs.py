@@ -17,13 +17,12 @@ from ocl_jax.learners.base import Learner
 from ocl_jax.models.backbone import Backbone, load_backbone
 from ocl_jax.models.embedder import Embedder, fit_embedder
 from ocl_jax.models.pretrained import local_weights
-from ocl_jax.runs import interrupts
 from ocl_jax.runs.features import streams
 from ocl_jax.runs.features.extraction import CachedFeatures, Extractor
 from ocl_jax.runs.features.image_census import ImageCensus
 from ocl_jax.runs.records.journal import Progress
 from ocl_jax.runs.records.workdir import Workdir
-from ocl_jax.storage import files, hosts
+from ocl_jax.storage import files, hosts, interrupts
 
 _WILD_ROWS_NAMED = 5
 

@@ -16,7 +16,6 @@ from data_pipelines.options import DataOptions
 from data_pipelines.stream import Dataset, Features, Images
 from ocl_jax.evaluation import loop
 from ocl_jax.memory import traces
-from ocl_jax.runs import interrupts
 from ocl_jax.runs.classifier import Classifier
 from ocl_jax.runs.features import extraction, feature_cache, streams
 from ocl_jax.runs.features.image_census import ImageCensus
@@ -25,6 +24,7 @@ from ocl_jax.runs.memories.encoder import Encoded
 from ocl_jax.runs.memories.explaining import Prediction, explained
 from ocl_jax.runs.records.journal import SafePoints
 from ocl_jax.runs.records.workdir import Workdir
+from ocl_jax.storage import interrupts
 
 _BLOCK = 1024
 

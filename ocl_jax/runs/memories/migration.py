@@ -10,13 +10,13 @@ from data_pipelines.errors import InputError
 from data_pipelines.options import DataOptions
 from ocl_jax.learners import registry
 from ocl_jax.learners.knn.version import Version
-from ocl_jax.runs import interrupts
 from ocl_jax.runs.classifier import Classifier
 from ocl_jax.runs.memories import creating, curation, explaining, teaching
 from ocl_jax.runs.memories.explaining import Sample
 from ocl_jax.runs.memories.originals import Originals
 from ocl_jax.runs.records.journal import SafePoints
 from ocl_jax.runs.records.workdir import Workdir
+from ocl_jax.storage import interrupts
 
 _BLOCK = 64  # files in RAM at a time
 

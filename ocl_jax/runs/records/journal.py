@@ -10,9 +10,8 @@ import numpy as np
 
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners.base import Learner
-from ocl_jax.runs import interrupts
 from ocl_jax.runs.records.workdir import Workdir
-from ocl_jax.storage import files, mirror
+from ocl_jax.storage import files, interrupts, mirror
 from ocl_jax.storage.columns import CheckedColumn
 from ocl_jax.storage.names import Names
 from ocl_jax.storage.plain import State

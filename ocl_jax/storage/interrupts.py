@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.5
 _signal_number = 0  # of the request, if there is one. Signals are the whole process's
-_is_deferring = False
+_is_deferring = _is_abandonable = False
 
 
 class Interrupted(KeyboardInterrupt):
@@ -63,6 +63,23 @@ def stop_if_requested() -> None:
     """Raise `Interrupted` if any host has had a signal."""
     if agree()[0]:
         raise Interrupted(_signal_number)
+
+
+@contextlib.contextmanager
+def abandonable() -> Iterator[None]:
+    """Mark work that every host does in step, and that leaves nothing to save."""
+    global _is_abandonable
+    _is_abandonable = True
+    try:
+        yield
+    finally:
+        _is_abandonable = False
+
+
+def stop_if_abandonable() -> None:
+    """For a long loop: `stop_if_requested`, but only within `abandonable`."""
+    if _is_abandonable:
+        stop_if_requested()
 
 
 def watched(work: Callable[[], Result], stops_itself: bool = False) -> Result:
