@@ -27,14 +27,11 @@ class Regression(Protocol):
 
     framed: int
 
-    def fit(self, inputs: np.ndarray, visible: np.ndarray) -> Any:
-        """Fit each of the `inputs` on the samples below its `visible`."""
+    def strangeness(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
+        """Return a positive number for each of the `inputs`, which is larger the stranger it is."""
 
-    def fit_own(self, ids: np.ndarray, stop: int) -> Any:
-        """Fit each of the samples `ids` on the others below `stop`."""
-
-    def strangeness(self, log: SampleLog, fit: Any) -> np.ndarray:
-        """Return a positive number for each row of the `fit`."""
+    def own_strangeness(self, log: SampleLog, ids: np.ndarray, stop: int) -> np.ndarray:
+        """Return that of each of the samples `ids`, among the others below `stop`."""
 
 
 class _Calibration(NamedTuple):
@@ -64,7 +61,7 @@ def novelty(version: Version, inputs: np.ndarray, hashes: np.ndarray) -> np.ndar
     for start in range(0, len(inputs) if len(usual) else 0, _MOST_QUERIES):
         rows = slice(start, start + _MOST_QUERIES)
         if by_regression:
-            strangeness = model.strangeness(version.log, model.fit(inputs[rows], everything[rows]))
+            strangeness = model.strangeness(version.log, inputs[rows])
         else:
             queries = version.learner.ask(version.learned, inputs[rows], _NEIGHBOURS)
             strangeness = _left_over(version.log, queries.vectors, queries.found.ids)
@@ -96,7 +93,7 @@ def _calibration(version: Version, model: Regression | None) -> _Calibration:
         single = living[np.sort(firsts[copies == 1])]
     if model and (by_regression := len(single) > max(len(living) // 2, 1)):
         ids = single[evenly_spaced(len(single), _MEASURED)]
-        usual = model.strangeness(log, model.fit_own(ids, stop))
+        usual = model.own_strangeness(log, ids, stop)
     else:
         ids, by_regression = living[evenly_spaced(len(living), _MEASURED)], False
         usual = _own_left_over(version, ids, stop) if len(ids) else np.empty(0)

@@ -44,6 +44,12 @@ class Frame:
             factors = 1 / np.sqrt(np.where(variances > 0, variances, np.inf) * len(variances))
         return cls(rows.mean(axis=0), factors, is_cosine)
 
+    @property
+    def suits_plain_cosine(self) -> bool:
+        """Tell whether the inputs look like a network's features, and not like a table."""
+        is_wide = len(self.centre) >= NARROWEST_NETWORK
+        return is_wide and self.normalises and np.ndim(self.factors) == 0
+
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Return float64 points. Far ones are clipped, or rounding would ruin their kernel."""
         points = (inputs - self.centre) * self.factors

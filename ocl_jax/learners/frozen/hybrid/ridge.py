@@ -16,7 +16,7 @@ from ocl_jax.learners.frozen.hybrid import kernel, members, panel
 from ocl_jax.learners.frozen.hybrid.kernel import Band, Frame
 from ocl_jax.learners.frozen.hybrid.members import RIDGE_UNIT, Nearby, Scores
 from ocl_jax.learners.frozen.hybrid.raw_inputs import RawInputs
-from ocl_jax.learners.frozen.scaler import Array
+from ocl_jax.learners.frozen.scaler import Array, normalise
 from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.memory import neighbours
@@ -131,10 +131,14 @@ class Ridge:
         means = total(np.where(is_seen, fit.similarities, 0)) / np.maximum(counts, 1)
         return ByClass(classes, total(fit.weights), counts, np.maximum(means, -3))
 
-    def strangeness(self, log: SampleLog, fit: Fit) -> np.ndarray:
-        """Return the distance to the nearest sample, lessened as far as some class claims it."""
-        distances = np.maximum(1 - fit.similarities.max(axis=1), 0)
-        return distances * np.exp(-2 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))
+    def strangeness(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
+        """See `novelty.Regression`."""
+        return self._strangeness(log, inputs, self.fit(inputs, np.full(len(inputs), len(log))))
+
+    def own_strangeness(self, log: SampleLog, ids: np.ndarray, stop: int) -> np.ndarray:
+        """See `novelty.Regression`."""
+        inputs = self.kept.inputs[self.kept.ids.searchsorted(ids)]
+        return self._strangeness(log, inputs, self.fit_own(ids, stop))
 
     def examine(
         self,
@@ -198,6 +202,15 @@ class Ridge:
     def to_plain(self) -> State:
         """See `panel.Model`."""
         return {"keepsakes": vars(self.kept), "framed": self.framed}
+
+    def _strangeness(self, log: SampleLog, inputs: np.ndarray, fit: Fit) -> np.ndarray:
+        """Return the distance to the nearest sample, lessened as far as some class claims it."""
+        similarities = fit.similarities
+        if self.solution.frame.suits_plain_cosine:  # centring hides how far a query is from all
+            cosines = normalise(inputs) @ normalise(self.kept.inputs).T
+            similarities = np.where(similarities > -np.inf, cosines, -np.inf)
+        distances = np.maximum(1 - similarities.max(axis=1), 0)
+        return distances * np.exp(-3 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))
 
     def _nearest(self, fit: Fit) -> neighbours.Neighbours:
         ids = np.where(fit.similarities > -np.inf, self.kept.ids, -1)
