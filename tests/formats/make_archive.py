@@ -1,12 +1,13 @@
 """Writes what this version stores to an archive, which every later version must open.
 
-    python tests/formats/make_archive.py tests/formats/v1.tar.xz
+    python -m tests.formats.make_archive tests/formats/vN.tar.xz
 
 Run it once for each new format version, and never replace an archive. The data is synthetic.
 """
 
 import contextlib
 import json
+import os
 import sys
 import tarfile
 import tempfile
@@ -15,13 +16,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ocl_jax import ACM, Hybrid
+from ocl_jax import ACM, Classifier, Hybrid
 from ocl_jax.cli.main import main
+from tests.remote.conftest import loopback_store
 
 RUN = "run --data=photos.csv --backbone=grey_pixels --resolution=3 --cache_dir=cache --shift=2"
 METHODS = {
     "acm": "--config.index.ivf_exact_until=64",
-    "hybrid": "",
+    "hybrid": "--config.embedder.kind=stretch",
     "slda": "",
     "logistic": "",
     "er": "--config.network.widths=4 --config.replay.batch_size=16",
@@ -31,11 +33,11 @@ METHODS = {
 def write_photos(rng):
     Path("photos").mkdir()
     lines = ["path,label,split"]
-    for row in range(140):
+    for row, split in enumerate(["train"] * 128 + ["test"] * 12 + ["pretrain"] * 12):
         pixels = rng.integers(200, size=(3, 3), dtype=np.uint8)
         pixels[row % 3] += 55
         Image.fromarray(pixels).save(f"photos/{row}.png")
-        lines.append(f"photos/{row}.png,{'abc'[row % 3]},{'train' if row < 128 else 'test'}")
+        lines.append(f"photos/{row}.png,{'abc'[row % 3]},{split}")
     Path("photos.csv").write_text("\n".join(lines))
 
 
@@ -58,7 +60,29 @@ def write_memories(rng):
         memory.forget([3, 4])
         memory.save(f"{kind.__name__}-memory")
         answers[kind.__name__] = memory.predict(queries).astype(str)
+    large = Hybrid(dim=4, metric="euclidean", capacity=190)  # has handed over to its discriminant
+    large.learn(many := rng.normal(size=(200, 4)), (many[:, 0] > 0).astype(int))
+    large.save("large-memory")
+    answers["large"] = large.predict(queries)
     np.savez("memories.npz", features=features, labels=labels, queries=queries, **answers)
+
+
+def write_classifier(place):
+    with Classifier.create(place, "grey_pixels", 3, keep_pictures=True) as classifier:
+        for row in range(12):
+            classifier.learn(f"photos/{row}.png", "abc"[row % 3])
+        classifier.relabel([0], "b")
+        classifier.rename("c", "d")
+        classifier.forget([1])
+        classifier.save(compact=True)
+        classifier.forget([2])
+
+
+def write_objects():
+    with loopback_store() as store:
+        store.mkdir("archive")
+        write_classifier("s3://archive/classifier")
+        store.get("archive/classifier", "objects", recursive=True)
 
 
 def is_stored_state(member):
@@ -70,11 +94,15 @@ if __name__ == "__main__":
     with (
         tarfile.open(sys.argv[1], "x:xz") as archive,
         tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory() as cache,
         contextlib.chdir(scratch),
     ):
+        os.environ["XDG_CACHE_HOME"] = cache
         rng = np.random.default_rng(0)
         write_photos(rng)
         write_runs()
         write_memories(rng)
+        write_classifier("classifier")
+        write_objects()
         assert main(["build", "manifest", "--manual_dir=photos.csv", "--data_dir=built"]) == 0
         archive.add(".", filter=is_stored_state)

@@ -1,6 +1,7 @@
 """What each released format version stored still opens, whole. See make_archive.py."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -11,11 +12,16 @@ import ocl_jax
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from ocl_jax.cli.main import main
+from ocl_jax.storage.files import FORMAT_VERSION
+from tests.remote.conftest import bucket, server  # noqa: F401
+
+VERSIONS = range(1, FORMAT_VERSION + 1)
+since_version_2 = pytest.mark.parametrize("unpacked", VERSIONS[1:], indirect=True)
 
 
-@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("v*.tar.xz")))
+@pytest.fixture(autouse=True, params=VERSIONS)
 def unpacked(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(Path(__file__).with_name(f"v{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ocl_jax.report.page.write_report", lambda *arguments: None)
@@ -59,3 +65,33 @@ def test_a_built_dataset_holds_its_photos():
         for ours, theirs in zip(built.splits[split], source.splits[split], strict=True):
             assert built.classes[built.labels[ours]] == source.classes[source.labels[theirs]]
             assert np.array_equal(built.inputs.open(ours), source.inputs.open(theirs))
+
+
+def test_an_older_directory_takes_this_version_at_its_next_save():
+    with ocl_jax.ACM.load("ACM-memory") as memory:
+        memory.learn(np.ones(4), "fox")
+    newest = max(Path("ACM-memory/checkpoints").iterdir())
+    assert json.loads((newest / "checksums.json").read_text())["format_version"] == FORMAT_VERSION
+    assert len(ocl_jax.ACM.load("ACM-memory")) == 99
+    assert main(["check", "--workdir=ACM-memory"]) == 0
+
+
+@since_version_2
+def test_a_large_hybrid_memory_answers_as_it_did():
+    saved = np.load("memories.npz")
+    assert (ocl_jax.Hybrid.load("large-memory").predict(saved["queries"]) == saved["large"]).all()
+
+
+@since_version_2
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_classifier_keeps_its_corrections_and_pictures(bucket, server, is_remote):  # noqa: F811
+    place = f"{bucket.url}/classifier" if is_remote else "classifier"
+    for path in filter(Path.is_file, Path("objects").rglob("*")) if is_remote else ():
+        server.put_file(str(path), f"{place}/{path.relative_to('objects')}")
+    classifier = ocl_jax.Classifier.load(place)
+    labels = {sample.id: sample.label for sample in classifier.samples()}
+    assert labels == {0: "b"} | {row: "abd"[row % 3] for row in range(3, 12)}
+    assert list(classifier.predict([f"photos/{row}.png" for row in labels])) == [*labels.values()]
+    shutil.rmtree("photos")
+    assert main(["migrate", f"--workdir={place}", "--to=new", "--backbone=pixels"]) == 0
+    assert ocl_jax.Classifier.load("new").classes() == classifier.classes()

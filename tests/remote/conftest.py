@@ -1,5 +1,6 @@
 """An S3 server on loopback, with dummy credentials. Nothing here reaches any other address."""
 
+import contextlib
 import csv
 import io
 import logging
@@ -16,8 +17,8 @@ from moto.server import ThreadedMotoServer
 from ocl_jax.cli.main import main
 
 
-@pytest.fixture(scope="session")
-def server():
+@contextlib.contextmanager
+def loopback_store():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
@@ -38,6 +39,12 @@ def server():
             patch.setenv(name, value)
         yield fsspec.filesystem("s3", use_listings_cache=False)
     moto.stop()
+
+
+@pytest.fixture(scope="session")
+def server():
+    with loopback_store() as store:
+        yield store
 
 
 @pytest.fixture
