@@ -1,11 +1,12 @@
 """Methods on frozen features as pure functions, for use under `jit`, `vmap` and `lax.scan`.
 
->>> import jax, jax.numpy as jnp
->>> method = slda(dim=2, classes=3)
->>> state = method.init(jax.random.key(0))
->>> state = method.update(state, jnp.array([[1.0, 0.0], [0.0, 1.0]]), jnp.array([0, 2]))
->>> method.predict(state, jnp.array([[0.1, 0.9]])).argmax(axis=1).tolist()
-[2]
+Examples:
+    >>> import jax, jax.numpy as jnp
+    >>> method = slda(dim=2, classes=3)
+    >>> state = method.init(jax.random.key(0))
+    >>> state = method.update(state, jnp.array([[1.0, 0.0], [0.0, 1.0]]), jnp.array([0, 2]))
+    >>> method.predict(state, jnp.array([[0.1, 0.9]])).argmax(axis=1).tolist()
+    [2]
 """
 
 from typing import Any

@@ -1,16 +1,17 @@
 """The parts of a replay method. docs/replay-method.md builds one from them.
 
->>> from ocl_jax import replay
->>> def update(network, state, incoming, replayed, settings):
-...     def loss(params):
-...         batch = incoming.joined(replayed)
-...         logits, stats = network.train_logits(params, state.stats, batch)
-...         return replay.mean(replay.cross_entropy(logits, batch.labels), batch.mask), stats
-...     return replay.minimise(loss, state, settings)
->>> method = replay.ReplayMethod(update=update, replay_batches=3)
->>> learner = replay.learner(method, {"batch_size": 8})  # for `check_learner` or `ocl_jax.run`
->>> learner.label_lag
-8
+Examples:
+    >>> from ocl_jax import replay
+    >>> def update(network, state, incoming, replayed, settings):
+    ...     def loss(params):
+    ...         batch = incoming.joined(replayed)
+    ...         logits, stats = network.train_logits(params, state.stats, batch)
+    ...         return replay.mean(replay.cross_entropy(logits, batch.labels), batch.mask), stats
+    ...     return replay.minimise(loss, state, settings)
+    >>> method = replay.ReplayMethod(update=update, replay_batches=3)
+    >>> learner = replay.learner(method, {"batch_size": 8})  # for `check_learner` or `ocl_jax.run`
+    >>> learner.label_lag
+    8
 """
 
 from ocl_jax.learners.replay.budget import Passes

@@ -66,10 +66,11 @@ class ACMClassifier(_MemoryClassifier):
         metric: "cosine", "euclidean", or "auto": Euclidean for few features.
         settings: Other arguments of `ACM`, such as `k` and `capacity`.
 
-    >>> model = ACMClassifier()
-    >>> model.learn_one({"width": 1, "height": 2}, True)
-    >>> model.predict_one({"height": 3, "width": 1})
-    True
+    Examples:
+        >>> model = ACMClassifier()
+        >>> model.learn_one({"width": 1, "height": 2}, True)
+        >>> model.predict_one({"height": 3, "width": 1})
+        True
     """
 
     _kind = ACM

@@ -93,9 +93,10 @@ class ACMClassifier(_MemoryClassifier):
 
     The other arguments are those of `ACM`.
 
-    >>> model = ACMClassifier().fit([[0, 0], [0, 1], [9, 9], [9, 8]], ["a", "a", "b", "b"])
-    >>> model.partial_fit([[-9, 9]], ["c"]).predict([[8, 8], [-8, 8]]).tolist()
-    ['b', 'c']
+    Examples:
+        >>> model = ACMClassifier().fit([[0, 0], [0, 1], [9, 9], [9, 8]], ["a", "a", "b", "b"])
+        >>> model.partial_fit([[-9, 9]], ["c"]).predict([[8, 8], [-8, 8]]).tolist()
+        ['b', 'c']
     """
 
     _kind = ACM

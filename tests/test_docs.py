@@ -18,11 +18,11 @@ from ocl_jax.cli.main import main, parse
 from ocl_jax.runs.config import general_config, leaves
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 STEP = re.compile(
     r"^```python\n(.*?)^```|^(?: {4}|\$ |srun )?(ocl-jax (?:[^\n]*\\\n)*[^\n]*)", re.M | re.S
 )
-OUT_OF_REACH = re.compile(r"/data/|\$|grocery/|flowers/|mnist|\.mp4")
+OUT_OF_REACH = re.compile(r"/data/|\$|grocery/|flowers/|mnist|\.mp4|://")
 SMALL = ["--backbone=grey_pixels", "--resolution=6", "--config.network.widths=8"]
 
 

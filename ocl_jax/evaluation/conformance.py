@@ -30,8 +30,9 @@ def check_learner(
         samples: The stream's length. It should span several of the learner's batches.
         dim: The width of the features, for a learner that takes features.
 
-    >>> import ocl_jax
-    >>> check_learner(lambda: ocl_jax.ACM(dim=16, memory="exact"))
+    Examples:
+        >>> import ocl_jax
+        >>> check_learner(lambda: ocl_jax.ACM(dim=16, memory="exact"))
     """
     make = (lambda: copy.deepcopy(learner)) if isinstance(learner, Learner) else learner
     with tempfile.TemporaryDirectory() as scratch:

@@ -16,8 +16,9 @@ def netscore(
         updates: u, the inputs that were backpropagated.
         memory_bytes: m.
 
-    >>> round(netscore(79.43, parameters=11.68e6, updates=58.78e6, memory_bytes=2.05e9), 1)
-    36.0
+    Examples:
+        >>> round(netscore(79.43, parameters=11.68e6, updates=58.78e6, memory_bytes=2.05e9), 1)
+        36.0
     """
     counts = (parameters, updates, memory_bytes)
     if not 0 <= accuracy_percent <= 100 or not all(0 <= count < math.inf for count in counts):

@@ -94,8 +94,9 @@ class Ranking:
         unlisted: (n,) the probability of each class that is not listed. Set it only if the scores
             are probabilities. NaN marks a row whose scores are not.
 
-    >>> Ranking.of(np.array([[0.1, 0.9, 0.5]]), seen=np.array([True, False, True])).classes
-    array([[ 2,  0, -1]])
+    Examples:
+        >>> Ranking.of(np.array([[0.1, 0.9, 0.5]]), seen=np.array([True, False, True])).classes
+        array([[ 2,  0, -1]])
     """
 
     classes: np.ndarray

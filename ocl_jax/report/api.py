@@ -60,12 +60,13 @@ def compare(config: ConfigDict | Mapping[str, Any]) -> list[dict[str, Any]]:
     Raises:
         Exception: What stopped the first run that failed, once the others are done and reported.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     grid = {"methods": ["ncm"], "seeds": [0, 1], "orders": ["iid"]}
-    ...     records = compare({"data": "synthetic:100:3", "workdir": folder, "compare": grid})
-    >>> [(record["method"], record["seed"], record["samples"]) for record in records]
-    [('ncm', 0, 100), ('ncm', 1, 100)]
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     grid = {"methods": ["ncm"], "seeds": [0, 1], "orders": ["iid"]}
+        ...     records = compare({"data": "synthetic:100:3", "workdir": folder, "compare": grid})
+        >>> [(record["method"], record["seed"], record["samples"]) for record in records]
+        [('ncm', 0, 100), ('ncm', 1, 100)]
     """
     comparison = run_comparison(complete(config))
     for path, error in comparison.errors.items():

@@ -38,14 +38,15 @@ class Classifier:
         workdir: The directory of a classifier, or of a run of `acm` or `hybrid`.
         read_only: Refuse every change.
 
-    >>> import tempfile
-    >>> dark, light = np.full((2, 8, 8, 3), [[[[20]]], [[[230]]]], np.uint8)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     with Classifier.create(folder, backbone="pixels", resolution=2) as classifier:
-    ...         ids = classifier.learn([dark, light], "night")
-    ...         classifier.relabel(ids[1], "day")
-    ...     Classifier.load(folder).classes()
-    {'day': 1, 'night': 1}
+    Examples:
+        >>> import tempfile
+        >>> dark, light = np.full((2, 8, 8, 3), [[[[20]]], [[[230]]]], np.uint8)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     with Classifier.create(folder, backbone="pixels", resolution=2) as classifier:
+        ...         ids = classifier.learn([dark, light], "night")
+        ...         classifier.relabel(ids[1], "day")
+        ...     Classifier.load(folder).classes()
+        {'day': 1, 'night': 1}
     """
 
     def __init__(self, workdir: Directory, read_only: bool = False) -> None:

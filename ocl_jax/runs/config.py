@@ -46,10 +46,11 @@ class _DefaultOrder(str):
 def default_config() -> ConfigDict:
     """Return the locked config with every default; docs/commands.md explains each key.
 
-    >>> config = default_config()
-    >>> config.method, config.slda.period = "slda", 64
-    >>> config.slda.shrinkage
-    0.0001
+    Examples:
+        >>> config = default_config()
+        >>> config.method, config.slda.period = "slda", 64
+        >>> config.slda.shrinkage
+        0.0001
     """
     config = general_config()
     with config.unlocked():

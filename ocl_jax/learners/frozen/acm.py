@@ -132,9 +132,10 @@ class ACM(Learner):
         eviction: Which go when it is full: the "oldest"; or random ones, so that what stays is a
             uniform sample of the stream, "reservoir", or of each class, "balanced".
 
-    >>> acm = ACM(dim=2, scale=False)
-    >>> acm.predict_then_learn([[1, 0], [0, 1], [0.1, 1]], ["cat", "dog", "dog"]).tolist()
-    [None, 'cat', 'dog']
+    Examples:
+        >>> acm = ACM(dim=2, scale=False)
+        >>> acm.predict_then_learn([[1, 0], [0, 1], [0.1, 1]], ["cat", "dog", "dog"]).tolist()
+        [None, 'cat', 'dog']
     """
 
     def __init__(

@@ -45,11 +45,12 @@ def ncm(dim: int, classes: int) -> Method:
         dim: The width of the features.
         classes: How many labels there can be.
 
-    >>> import jax
-    >>> init, update, predict = ncm(dim=2, classes=3)
-    >>> state = update(init(jax.random.key(0)), jnp.eye(2), jnp.array([0, 2]))
-    >>> predict(state, jnp.array([[0.0, 5.0]])).tolist()
-    [[0.0, -inf, 1.0]]
+    Examples:
+        >>> import jax
+        >>> init, update, predict = ncm(dim=2, classes=3)
+        >>> state = update(init(jax.random.key(0)), jnp.eye(2), jnp.array([0, 2]))
+        >>> predict(state, jnp.array([[0.0, 5.0]])).tolist()
+        [[0.0, -inf, 1.0]]
     """
 
     def empty(key: Array) -> NCMState:

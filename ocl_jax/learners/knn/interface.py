@@ -108,7 +108,7 @@ def novelty(self: HasStore, features: ArrayLike) -> np.ndarray:
 
 
 def neighbours(self: HasStore, features: ArrayLike, k: int = 16) -> Neighbours:
-    """Return ids and cosine similarities, best first.
+    """Return ids and similarities, best first.
 
     Args:
         features: (rows, dim) real numbers, or one flat row.

@@ -11,7 +11,7 @@ import numpy as np
 class Passes(NamedTuple):
     """Work, in samples.
 
-    Args:
+    Attributes:
         backward: Those that go forward and are backpropagated. Each is one of NetScore's updates.
         forward: Those that only go forward.
     """

@@ -23,7 +23,7 @@ Step = tuple[TrainState, Info]
 class Rehearsed(NamedTuple):
     """The result of work on the buffer alone.
 
-    Args:
+    Attributes:
         state: The next train state.
         buffer: The next buffer.
         passes: The work done, for the meter.

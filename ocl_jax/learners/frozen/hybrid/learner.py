@@ -41,11 +41,12 @@ class Hybrid(Learner):
 
     The other arguments are those of `ACM`.
 
-    >>> hybrid = Hybrid(dim=2)
-    >>> hybrid.learn([[1, 0], [0, 1]], ["cat", "dog"])
-    array([0, 1])
-    >>> hybrid.classes, hybrid.predict_proba([1, 0]).tolist()
-    (['cat', 'dog'], [[1.0, 0.0]])
+    Examples:
+        >>> hybrid = Hybrid(dim=2)
+        >>> hybrid.learn([[1, 0], [0, 1]], ["cat", "dog"])
+        array([0, 1])
+        >>> hybrid.classes, hybrid.predict_proba([1, 0]).tolist()
+        (['cat', 'dog'], [[1.0, 0.0]])
     """
 
     def __init__(

@@ -1,0 +1,70 @@
+site_name: ocl-jax
+site_description: Online continual learning in JAX
+use_directory_urls: false # so that the pages' <img> tags work here as they do in the repository
+
+theme:
+  name: material
+  font: false # the site fetches nothing from elsewhere
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            preload_modules: [data_pipelines]
+            filters: ["!^_"]
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/compare-methods.md
+      - tutorials/write-a-method.md
+      - tutorials/teach-a-classifier.md
+  - How to:
+      - Install: installing.md
+      - Bring your own data: own-data.md
+      - Use published datasets: datasets.md
+      - Resume and repeat a run: runs.md
+      - Compare and report: reports.md
+      - Add tasks, delay or noise: scenarios.md
+      - Keep a classifier: classifier.md
+      - Serve a classifier: serving.md
+      - Use accelerators and clusters: scaling.md
+      - Use object storage: object-storage.md
+      - Write a frozen method: frozen-method.md
+      - Write a replay method: replay-method.md
+      - Write any other method: adding-a-method.md
+  - Reference:
+      - commands.md
+      - api.md
+      - metrics.md
+      - methods.md
+      - Hybrid: hybrid.md
+      - Frozen baselines: baselines.md
+      - Gradient baselines: replay.md
+      - Class-incremental methods: incremental.md
+      - Backbones: backbones.md
+      - memory.md
+      - Stored formats: formats.md
+      - The ACM paper's experiments: experiments.md
+      - benchmarks.md
+      - architecture.md
