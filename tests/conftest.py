@@ -10,6 +10,8 @@ from hypothesis import settings
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # The oracles multiply in float32, where an accelerator would choose TF32 or bfloat16.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# Most programs here run once on tiny arrays, so optimising them would double the tests' time.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # Tests compare runs with each other, and start JAX before any run could ask for this.
 if "xla_gpu_deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
