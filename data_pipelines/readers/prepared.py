@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
+from data_pipelines import urls
 from data_pipelines.cache import cache_folder
 from data_pipelines.errors import BrokenImageError, InputError
 from data_pipelines.images import EncodedImages, file_stamp
@@ -33,8 +34,7 @@ _OPEN_SHARDS = 64
 def data_root(data_dir: str) -> Path:
     """Return the folder of prepared datasets, with the same default as TFDS."""
     root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    if "://" in root:
-        raise InputError(f"--data_dir={root}: only local folders are read. Mount or copy it.")
+    urls.refuse(root, "--data_dir" if data_dir else "TFDS_DATA_DIR")
     return Path(root).expanduser().absolute()
 
 

@@ -195,7 +195,7 @@ def test_a_missing_array_record_is_named(options, monkeypatch):
     [
         ("../up", "digits", "", "cannot name a dataset"),
         ("mine", "synthetic:10:2", "", "holds features"),
-        ("mine", "digits", "scheme://bucket", "only local folders"),
+        ("mine", "digits", "scheme://bucket", "takes a path on this machine"),
     ],
 )
 def test_refusals(name, source, data_dir, message, options):
