@@ -11,9 +11,11 @@ import sys
 import threading
 
 import orbax.checkpoint  # noqa: F401
+import pandas  # noqa: F401
 import s3fs  # noqa: F401
 
 from data_pipelines import objects
+from ocl_jax import default_config
 from ocl_jax.cli.main import main
 from ocl_jax.memory import ivf, snapshots  # noqa: F401
 from ocl_jax.report import api, page  # noqa: F401
@@ -21,6 +23,7 @@ from ocl_jax.runs.features import extraction
 
 extraction._SHARD_ROWS, snapshots._LEAST_GROWTH = 256, 128
 page.write_report = lambda *arguments: None
+default_config()  # imports every learner
 
 
 def launch(name=None, call=0, delay=0.0):

@@ -10,7 +10,9 @@ import sys
 import threading
 
 import orbax.checkpoint  # noqa: F401
+import pandas  # noqa: F401
 
+from ocl_jax import default_config
 from ocl_jax.cli.main import main
 from ocl_jax.memory import snapshots
 from ocl_jax.memory.memory import Memory
@@ -22,6 +24,7 @@ from ocl_jax.storage import checkpoints, columns, files
 
 extraction._SHARD_ROWS, snapshots._LEAST_GROWTH = 256, 128
 page.write_report = lambda *arguments: None
+default_config()  # imports every learner
 
 
 def launch(owner=None, name="", call=0, delay=0.0, number=signal.SIGKILL):

@@ -14,7 +14,9 @@ from pathlib import Path
 
 import jax
 import orbax.checkpoint  # noqa: F401
+import pandas  # noqa: F401
 
+from ocl_jax import default_config
 from ocl_jax.cli.main import main
 from ocl_jax.evaluation import loop
 from ocl_jax.learners.knn.store import Store
@@ -25,6 +27,7 @@ from ocl_jax.runs.features import extraction, inputs
 from ocl_jax.runs.records.journal import SafePoints
 
 page.write_report = lambda *arguments: None
+default_config()  # imports every learner
 
 ENDLESS = 40  # seconds: a stop must not wait for such a call
 # The function whose call sends the signal, and how long that call is drawn out on both hosts.

@@ -19,11 +19,13 @@ RUNS = {
     "acm": f"run {DATA} --memory=exact --k=3",
     "er": f"run {DATA} --method=er --config.network.widths=16 --config.replay.batch_size=32",
 }
-# Reports have their own tests.
+# Reports have their own tests. A lost host is noticed sooner than in real jobs.
 SCRIPT = """
 import sys
+from ocl_jax.cli import launch
 from ocl_jax.cli.main import main
 from ocl_jax.report import page
+launch._HEARTBEAT_SECONDS = 10
 page.write_report = lambda *arguments: None
 sys.exit(main())
 """
