@@ -22,7 +22,7 @@ setup(
         "chardet>=7.8",
         "faiss-cpu>=1.15.1",  # the first that builds the same HNSW graph with any threads
         "flax>=0.12.8",
-        "fsspec>=2026.4",
+        "fsspec>=2026.6",  # the first whose threads share one client
         "h5py>=3.11",
         "huggingface-hub>=1.2.1",
         "importlib-resources>=6.4",  # TFDS imports it without declaring it
@@ -32,12 +32,13 @@ setup(
         "matplotlib>=3.9",
         "ml-collections>=1.0",
         "ml-dtypes>=0.5",
-        "numpy>=2",
+        "numpy>=2.2.5",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12.13",
         "pillow>=11.3",  # the first whose wheels read AVIF
         "pyarrow>=21",
         "python-dateutil>=2.9",
+        "requests>=2.33",  # TFDS imports it, and earlier ones warn about our chardet
         "safetensors>=0.4.5",
         "scikit-learn>=1.6",  # the first with public estimator tags and `validate_data`
         "scipy>=1.14.1",
@@ -46,13 +47,13 @@ setup(
         "tqdm>=4.66.3",
     ],
     extras_require={
-        "arf": ["river>=0.22"],
+        "arf": ["river>=0.27"],  # earlier ones grow other trees from the same seed
         "emt": ["vowpalwabbit>=9.11.2"],
-        "gcs": ["gcsfs>=2026.4"],
+        "gcs": ["gcsfs>=2026.6"],
         "heic": ["pillow-heif>=1.0"],
-        "hf": ["datasets>=5"],
-        "river": ["river>=0.22"],
-        "s3": ["s3fs>=2026.4"],
+        "hf": ["datasets>=5.0.1"],
+        "river": ["river>=0.27"],
+        "s3": ["s3fs>=2026.6"],
         "serve": [
             "fastapi>=0.115",
             "fastapi-offline>=1.7.3",
@@ -74,7 +75,6 @@ setup(
             "mypy>=2.5",
             "pytest>=8.3",
             "pytest-xdist>=3.6.1",
-            "requests>=2.32.3",
             "ruff>=0.17",
             "selenium>=4.30",
             "types-python-dateutil>=2.9",

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from absl import logging
 from hypothesis import settings
 
 # Spinning OpenMP threads would starve the other test process.
@@ -60,6 +61,13 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return skip_if_a_package_was_missing((yield), collector.path)
+
+
+@pytest.fixture(autouse=True)
+def logs_reach_pytest(monkeypatch):
+    """A command sends the log to its own stderr, which is closed once its test has ended."""
+    monkeypatch.setattr(logging.get_absl_logger(), "handlers", [])
+    monkeypatch.setattr(logging.get_absl_logger(), "propagate", True)
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ def frames(path: str, every: float) -> Iterator[Frame]:
             if not container.streams.video:
                 raise InputError(f"{path}: holds no video stream.")
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             first, last_span = None, -1
             for number, frame in enumerate(container.decode(stream)):
                 time = number / float(stream.guessed_rate or 1) if frame.pts is None else frame.time
