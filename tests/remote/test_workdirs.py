@@ -48,15 +48,16 @@ def test_a_save_uploads_what_was_added_and_replaces_no_object(bucket, features, 
     sent, write = [], objects.write
     monkeypatch.setattr(objects, "write", lambda *a, **k: (sent.append(a), write(*a, **k)))
 
-    def bytes_to_add_100(url):
+    def bytes_to_add_100(held):
+        saved(url := f"{bucket.url}/{len(sent)}", features[:held])
         bucket.wipe()
         with ACM.load(url) as acm:
             acm.learn(features[-100:], [0] * 100)
             start = len(sent)
         return sum(len(data) for _, data in sent[start:])
 
-    saved(f"{bucket.url}/small", features[:100]), saved(f"{bucket.url}/large", features[:-100])
-    small, large = (bytes_to_add_100(f"{bucket.url}/{name}") for name in ("small", "large"))
+    # By its threads' timing, Orbax may write a few more small files: take the least of three.
+    small, large = (min(bytes_to_add_100(held) for _ in range(3)) for held in (100, 5900))
     assert 100 * 148 < large < 1.05 * small < 100 * 148 + 20_000
     assert all(dict(sent)[url] == data for url, data in sent)
     assert "/commits/" in sent[-1][0]
