@@ -8,8 +8,11 @@ CUDA := $(if $(wildcard .venv/lib/*/site-packages/jax_cuda12_plugin),"jax[cuda12
 
 install: .venv/installed
 
-.venv/installed: requirements.txt setup.py
+# Made once: a second Python, run over the first one's environment, would break it.
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: requirements.txt setup.py | $(BIN)/pip
 	$(PIP) --requirement requirements.txt $(CUDA)
 	$(PIP) --no-deps --editable .
 	touch $@
