@@ -120,15 +120,10 @@ def parts(series: Sequence[Series]) -> Table:
         for each in series:
             if parameters := max(each.values("cost_by_part", part, "parameters")):
                 users.setdefault(parameters, []).append(each)
-        for first, *others in users.values():
-            common = {
-                key: value
-                for key, value in first.setting.items()
-                if all(other.setting.get(key) == value for other in others)
-            }
-            cells = [Cell(label(part, common) if len(users) > 1 else part)]
+        for sharing in users.values():
+            cells = [Cell(_name_of_shared(part, sharing, series) if len(users) > 1 else part)]
             for key, (_, show) in _PART_COSTS.items():
-                costs = (max(each.values("cost_by_part", part, key)) for each in (first, *others))
+                costs = (max(each.values("cost_by_part", part, key)) for each in sharing)
                 cells.append(Cell(show(max(costs))))
             rows.append(cells)
     for each in series:
@@ -143,6 +138,19 @@ def parts(series: Sequence[Series]) -> Table:
     )
     heads = ["part", *(title for title, _ in _PART_COSTS.values())]
     return Table("Cost by part", heads, rows, [note])
+
+
+def _name_of_shared(part: str, sharing: Sequence[Series], series: Sequence[Series]) -> str:
+    """Name a `part` by what tells the series `sharing` it from the rest of `series`."""
+    common = {
+        key: value
+        for key, value in sharing[0].setting.items()
+        if all(each.setting.get(key) == value for each in sharing)
+    }
+    methods = {each.method for each in sharing}
+    if methods != {each.method for each in series}:
+        part = f"{part}: {', '.join(sorted(methods))}"
+    return label(part, common)
 
 
 def csv_rows(series: Sequence[Series]) -> Iterator[list[Any]]:
