@@ -168,7 +168,7 @@ def draw(curves: dict[str, dict[int, float]]) -> None:
     for name, curve in curves.items():
         axes.loglog(list(curve), list(curve.values()), marker="o", label=titles[name])
     axes.grid(alpha=0.3)
-    axes.legend(loc="center right")
+    figure.legend(loc="outside upper center", ncols=len(curves))
     Path(_PLOT.value).parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(_PLOT.value, dpi=130)
 
