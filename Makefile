@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/pytest --quiet --numprocesses=2 --dist=worksteal
 # Once installed, JAX's CUDA plugin must follow the locked version of JAX.
 CUDA := $(if $(wildcard .venv/lib/*/site-packages/jax_cuda12_plugin),"jax[cuda12]")
 
-.PHONY: install install-gpu demo test docs
+.PHONY: install install-gpu demo quick test lint docs
 
 install: .venv/installed
 
@@ -21,11 +22,16 @@ demo: install
 	$(BIN)/ocl-jax compare --data=digits --backbone=resnet18 --resolution=32 --workdir=runs/demo \
 		--methods=acm,hybrid,ncm,slda,logistic,svm
 
-test: install docs
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --quiet --numprocesses=2 --dist=worksteal
+
+quick: lint
+	$(PYTEST) -m "not slow"
+
+test: docs lint
+	$(PYTEST)
 
 docs: install
 	$(BIN)/mkdocs build --strict

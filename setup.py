@@ -42,6 +42,7 @@ setup(
         "safetensors>=0.4.5",
         "scikit-learn>=1.6",  # the first with public estimator tags and `validate_data`
         "scipy>=1.14.1",
+        "tabulate>=0.9",
         "tensorflow-datasets>=4.9.10,<4.10",  # the builders use its protected methods
         "threadpoolctl>=3.5",
         "tqdm>=4.66.3",
@@ -59,6 +60,7 @@ setup(
             "fastapi-offline>=1.7.3",
             "prometheus-client>=0.21",
             "python-multipart>=0.0.18",
+            "starlette>=1.6",  # the first that limits a request's body
             "uvicorn>=0.30",
         ],
         "tensorboard": ["tensorboardX>=2.6.4"],
@@ -79,6 +81,7 @@ setup(
             "selenium>=4.30",
             "types-python-dateutil>=2.9",
             "types-requests>=2.32",
+            "types-tabulate>=0.9",
             "types-tqdm>=4.67",
         ],
         "benchmarks": [

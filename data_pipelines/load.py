@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from absl import logging
 
-from data_pipelines import checks
-from data_pipelines.errors import InputError
-from data_pipelines.in_memory import as_source
+from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import checks
 from data_pipelines.options import DEFAULTS, DataOptions
-from data_pipelines.readers.recognition import recognise
+from data_pipelines.readers.in_memory import Source, as_source
+from data_pipelines.recognition import recognise
 from data_pipelines.rows import Rows
 from data_pipelines.splits import arrange
 from data_pipelines.stream import Dataset, Features, Images
@@ -33,7 +33,7 @@ def load(
         options: how to read, split and order it.
         columns: the names of the features to take, if it is a table; as in `Features.columns`.
         strict: refuse a reading that is ambiguous or implausible. If false, the dataset's
-            `doubts` say why it is.
+            `warnings` say why it is.
 
     >>> dataset = load(([[0.0], [1.0], [2.0]], ["dog", "cat", "dog"]))
     >>> dataset.classes, dataset.labels.tolist()
@@ -41,16 +41,16 @@ def load(
     """
     source = as_source(source)
     rows = _read(source, options, columns, labelled=True)
-    dataset = arrange(rows, options, source)
-    doubts = (
-        *rows.doubts,
-        *checks.idle_flags(rows, options, source),
-        *checks.label_doubts(dataset, options, source),
+    dataset = arrange(rows, options, str(source))
+    warnings = (
+        *rows.warnings,
+        *checks.idle_flags(rows, options, str(source)),
+        *checks.label_warnings(dataset, options, str(source)),
     )
-    if doubts and strict:
-        raise InputError(doubts[0])
-    warnings = [f"Check the labels: {line}." for line in checks.lookalike_classes(dataset)[:1]]
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *warnings), doubts=doubts)
+    if warnings and strict:
+        raise InputError(warnings[0])
+    lookalikes = [f"Check the labels: {line}." for line in checks.lookalike_classes(dataset)[:1]]
+    return dataclasses.replace(dataset, notes=(*dataset.notes, *lookalikes), warnings=warnings)
 
 
 def load_unlabelled(
@@ -63,16 +63,17 @@ def load_unlabelled(
     rows = _read(str(source), options, columns, labelled=False)
     # The other flags of a run are about labels, and may be repeated here.
     about_inputs = DataOptions(image_root=options.image_root)
-    if doubts := (*rows.doubts, *checks.idle_flags(rows, about_inputs, source)):
-        raise InputError(doubts[0])
+    if warnings := (*rows.warnings, *checks.idle_flags(rows, about_inputs, source)):
+        raise InputError(warnings[0])
     for note in rows.notes:
         logging.info("%s", note)
     return rows.inputs, np.arange(len(rows.labels.indices))
 
 
-def _read(source: str, options: DataOptions, columns: Sequence[str], labelled: bool) -> Rows:
+def _read(source: Source, options: DataOptions, columns: Sequence[str], labelled: bool) -> Rows:
     if columns and not options.feature_columns:
-        csv.writer(line := io.StringIO(), lineterminator="").writerow(columns)
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(columns)
         options = dataclasses.replace(options, feature_columns=line.getvalue())
     try:
         rows = recognise(source, options, labelled)

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError, require, require_choice
+from data_pipelines.io import urls
 
 _BY_CLASS = ("class_incremental", "blurred", "tasks", "si_blurry")
 _SHARES = ("return_share", "disjoint_share", "blurry_share")
@@ -76,14 +76,14 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, choices = getattr(self, field.name), field.metadata["choices"]
-            if choices and value not in choices:
-                known = ", ".join(filter(None, choices))
-                raise InputError(f"--{field.name}={value} is not known. Use one of: {known}.")
-            if isinstance(field.default, int | float) and not 0 <= value < float("inf"):
-                raise InputError(f"--{field.name}={value} is out of range. Use 0 or more.")
-            if field.name in _SHARES and value > 1:
-                raise InputError(f"--{field.name}={value} is a share. Use 0 to 1.")
+            flag = f"--{field.name}"
+            value = getattr(self, field.name)
+            if choices := field.metadata["choices"]:
+                require_choice(flag, value, choices)
+            if isinstance(field.default, int | float):
+                require(0 <= value < float("inf"), flag, value, "0 or more")
+            if field.name in _SHARES:
+                require(value <= 1, flag, value, "a share, from 0 to 1")
         urls.refuse(self.data_dir, "--data_dir")
         urls.refuse(self.image_root, "--image_root")
         if self.first_step and self.order not in ("tasks", "class_incremental"):

@@ -6,7 +6,7 @@ import unicodedata
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Dataset, Split
 

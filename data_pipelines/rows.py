@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.stream import SPLITS, Features, Images
 
 PRETRAIN, TRAIN, TEST = range(len(SPLITS))
@@ -55,7 +55,7 @@ class Rows:
     row_numbers: np.ndarray | None = None
     tasks: np.ndarray | None = None  # as `encode_tasks` gives them
     flags: tuple[str, ...] = ()  # those of LAYOUT_FLAGS that apply
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def encode_labels(values: np.ndarray | pa.ChunkedArray, where: Where) -> Labels:

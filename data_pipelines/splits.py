@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.orders import reorder
 from data_pipelines.rows import PRETRAIN, TEST, TRAIN, Rows
@@ -39,7 +39,7 @@ def arrange(rows: Rows, options: DataOptions, source: str) -> Dataset:
         notes,
         rows.row_numbers,
         rows.tasks,
-        rows.doubts,
+        rows.warnings,
     )
 
 

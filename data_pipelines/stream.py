@@ -62,4 +62,4 @@ class Dataset:
     notes: tuple[str, ...] = ()  # decisions that the user should hear of: order, split
     row_numbers: np.ndarray | None = None  # of a table's rows, as a spreadsheet shows them
     tasks: np.ndarray | None = None  # int32 (rows,), numbered in the order in which they come
-    doubts: tuple[str, ...] = ()  # why this reading may be wrong, each with its remedy
+    warnings: tuple[str, ...] = ()  # why this reading may be wrong, each with its remedy

@@ -8,7 +8,7 @@
 
 from ml_collections import ConfigDict
 
-from ocl_jax.runs.config import complete
+from ocl_jax.config import complete
 
 _SWEEPS = {"delay": [0, 10, 100, 1000], "label_share": [0.5, 0.1], "label_noise": [0.2, 0.5]}
 

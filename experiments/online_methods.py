@@ -13,9 +13,8 @@ best had a worse rate on each side:
 
 from ml_collections import ConfigDict
 
-from ocl_jax.learners.frozen import methods as frozen
-from ocl_jax.learners.replay import methods as replay
-from ocl_jax.runs.config import complete
+from ocl_jax.config import complete
+from ocl_jax.learners import registry
 
 _RATES = {
     **dict.fromkeys(("finetune", "er", "ace", "lwf", "rwalk", "der_plus_plus"), 0.03),
@@ -39,7 +38,7 @@ def get_config() -> ConfigDict:
             "gdumb.period": 500,
             "polrs.period": 10,
             "adrep.period": 25,
-            "compare.methods": ",".join([*frozen.METHODS, *replay.METHODS]),
+            "compare.methods": ",".join([*registry.FROZEN, *registry.REPLAY]),
             # These have a buffer of their own, which any other value would replace.
             "compare.overrides": {name: {"replay": {"buffer": "all"}} for name in ("hal", "cope")},
             **{f"{name}.learning_rate": rate for name, rate in _RATES.items()},

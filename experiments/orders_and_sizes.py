@@ -9,7 +9,7 @@ cannot take, is left out.
 
 from ml_collections import ConfigDict
 
-from ocl_jax.runs.config import complete
+from ocl_jax.config import complete
 
 
 def get_config(orders: str = "any") -> ConfigDict:

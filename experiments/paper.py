@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ocl_jax.runs.config import complete
+from ocl_jax.config import complete
 
 _SHARED = {
     "backbone": "resnet50_v2",

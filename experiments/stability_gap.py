@@ -8,7 +8,7 @@ docs/scenarios.md shows the result.
 
 from ml_collections import ConfigDict
 
-from ocl_jax.runs.config import complete
+from ocl_jax.config import complete
 
 
 def get_config() -> ConfigDict:

@@ -4,17 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from data_pipelines.errors import InputError
+    from data_pipelines.base.errors import InputError
     from ocl_jax import functional, replay
+    from ocl_jax.api import compare, run
+    from ocl_jax.classifier.classifier import Classifier
+    from ocl_jax.classifier.predictions import Neighbour, Prediction
+    from ocl_jax.config import default_config
     from ocl_jax.evaluation.conformance import check_learner
     from ocl_jax.evaluation.netscore import netscore
     from ocl_jax.learners.base import Block, Cost, Learner, Ranking, StepwiseLearner, Task
-    from ocl_jax.learners.frozen.acm import ACM
-    from ocl_jax.learners.frozen.hybrid import Hybrid
-    from ocl_jax.report.api import compare, run
-    from ocl_jax.runs.classifier import Classifier, Neighbour, Prediction
-    from ocl_jax.runs.config import default_config
-    from ocl_jax.runs.outputs.results import load_results
+    from ocl_jax.learners.knn.acm import ACM
+    from ocl_jax.learners.knn.hybrid.learner import Hybrid
+    from ocl_jax.runs.results import load_results
 
 __all__ = [
     "ACM",
@@ -41,16 +42,17 @@ __all__ = [
 
 # Imported on first use, so that `ocl-jax --help` does not wait for JAX.
 _NAMES_BY_MODULE = {
-    "data_pipelines.errors": ("InputError",),
+    "data_pipelines.base.errors": ("InputError",),
     "ocl_jax.evaluation.conformance": ("check_learner",),
     "ocl_jax.evaluation.netscore": ("netscore",),
     "ocl_jax.learners.base": ("Block", "Cost", "Learner", "Ranking", "StepwiseLearner", "Task"),
-    "ocl_jax.learners.frozen.acm": ("ACM",),
-    "ocl_jax.learners.frozen.hybrid": ("Hybrid",),
-    "ocl_jax.report.api": ("compare", "run"),
-    "ocl_jax.runs.classifier": ("Classifier", "Neighbour", "Prediction"),
-    "ocl_jax.runs.config": ("default_config",),
-    "ocl_jax.runs.outputs.results": ("load_results",),
+    "ocl_jax.learners.knn.acm": ("ACM",),
+    "ocl_jax.learners.knn.hybrid.learner": ("Hybrid",),
+    "ocl_jax.api": ("compare", "run"),
+    "ocl_jax.classifier.classifier": ("Classifier",),
+    "ocl_jax.classifier.predictions": ("Neighbour", "Prediction"),
+    "ocl_jax.config": ("default_config",),
+    "ocl_jax.runs.results": ("load_results",),
 }
 
 

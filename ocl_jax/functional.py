@@ -12,12 +12,12 @@ Examples:
 from typing import Any
 
 from ocl_jax.learners.base import Learner
-from ocl_jax.learners.frozen.adapter import Factory, FunctionalLearner
 from ocl_jax.learners.frozen.core import Method
 from ocl_jax.learners.frozen.linear import logistic, svm
 from ocl_jax.learners.frozen.ncm import ncm
 from ocl_jax.learners.frozen.randumb import randumb
 from ocl_jax.learners.frozen.ranpac import ranpac
+from ocl_jax.learners.frozen.runner import Factory, FunctionalLearner
 from ocl_jax.learners.frozen.slda import slda
 
 __all__ = ["Method", "as_learner", "logistic", "ncm", "randumb", "ranpac", "slda", "svm"]

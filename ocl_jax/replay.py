@@ -1,4 +1,4 @@
-"""The parts of a replay method. docs/replay-method.md builds one from them.
+"""The parts of a replay method. docs/writing-a-method.md builds one from them.
 
 Examples:
     >>> from ocl_jax import replay
@@ -17,6 +17,7 @@ Examples:
 from ocl_jax.learners.replay.budget import Passes
 from ocl_jax.learners.replay.buffer import Buffer, BufferPolicy, Scoring
 from ocl_jax.learners.replay.entries import learner
+from ocl_jax.learners.replay.learner import ReplayLearner as ReplayLearner
 from ocl_jax.learners.replay.method import Rehearsed, ReplayMethod, minimise
 from ocl_jax.learners.training import Batch, Network, TrainState
 from ocl_jax.learners.training.losses import cross_entropy, mean

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from river import base
 
-from data_pipelines.errors import InputError
-from ocl_jax.learners.frozen.acm import ACM
-from ocl_jax.learners.frozen.hybrid import Hybrid
-from ocl_jax.learners.frozen.hybrid.defaults import metric_for
-from ocl_jax.learners.frozen.validation import checked_features
+from data_pipelines.base.errors import InputError
+from ocl_jax.learners.knn.acm import ACM
+from ocl_jax.learners.knn.hybrid.learner import Hybrid
+from ocl_jax.learners.knn.options import checked_features
 
 __all__ = ["ACMClassifier", "HybridClassifier"]
 
@@ -33,9 +32,8 @@ class _MemoryClassifier(base.Classifier):
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         """Learn the features `x` with the label `y`."""
         if self._memory is None:
-            metric = metric_for(len(x)) if self.metric == "auto" else self.metric
             checked_features(list(x.values()), len(x))
-            self._memory = self._kind(dim=len(x), metric=metric, **self.settings)
+            self._memory = self._kind(dim=len(x), metric=self.metric, **self.settings)
             self._means = dict.fromkeys(sorted(x, key=repr), 0.0)
         row, code = self._row(x), self._codes.get(y, len(self._labels))
         self._memory.learn(row, code)

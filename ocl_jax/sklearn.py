@@ -8,9 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ocl_jax.learners.frozen.acm import ACM
-from ocl_jax.learners.frozen.hybrid import Hybrid
-from ocl_jax.learners.frozen.hybrid.defaults import metric_for
+from ocl_jax.learners.knn.acm import ACM
+from ocl_jax.learners.knn.hybrid.learner import Hybrid
 
 __all__ = ["ACMClassifier", "HybridClassifier"]
 
@@ -61,9 +60,8 @@ class _MemoryClassifier(ClassifierMixin, BaseEstimator):
         rows, labels = validate_data(self, X, y, reset=is_first)
         check_classification_targets(labels)
         if is_first:
-            metric = metric_for(rows.shape[1]) if self.metric == "auto" else self.metric
             settings = {key: value for key, value in self.get_params().items() if key != "shuffle"}
-            memory = self._kind(dim=rows.shape[1], **settings | {"metric": metric})
+            memory = self._kind(dim=rows.shape[1], **settings)
             arrived, every_class = labels[:0], unique_labels(labels)
         else:
             memory, arrived = self.memory_, self._labels

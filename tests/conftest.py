@@ -1,7 +1,5 @@
 import importlib.util
 import os
-import re
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,53 +12,37 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # Most programs here run once on tiny arrays, so optimising them would double the tests' time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-# Many tests, and the processes that they start, compile the same programs. They share one folder.
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-    COMPILED = tempfile.TemporaryDirectory(prefix="ocl-compiled-")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Many tests, and the processes that they start, compile the same programs. They share a folder
+# that lasts from one run to the next.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # Tests compare runs with each other, and start JAX before any run could ask for this.
 if "xla_gpu_deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
 
-# By module, the words of an error that its absence causes: Python's own, or our advice.
-OPTIONAL = {
-    module: rf"(No module named '|import of |pip install |Install ){module}\b"
-    for module in (
-        "faiss",
-        "river",
-        "vowpalwabbit",
-        "tensorboardX",
-        "mlxtend",
-        "av",
-        "fastapi",
-        "selenium",
-    )
+# By the name of a memory or a method, the optional package that it needs.
+PACKAGE_OF = {
+    **dict.fromkeys(("hnsw", "ivf", "faiss_gpu", "remind"), "faiss"),
+    "arf": "river",
+    "emt": "vowpalwabbit",
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
 
-def skip_if_a_package_was_missing(report, place):
-    """Turn a failure for want of FAISS or an extra into a skip. CI has them all, or must fail."""
-    if report.failed and not os.environ.get("CI"):
-        crash = getattr(report.longrepr, "reprcrash", None)
-        text = crash.message if crash else str(report.longrepr)
-        for module, words in OPTIONAL.items():
-            if re.search(words, text) and not importlib.util.find_spec(module):
-                report.outcome, report.longrepr = "skipped", (str(place), 0, f"needs {module}")
-    return report
+def pytest_runtest_setup(item):
+    """Skip a test whose package is missing. CI has every package, so there it fails instead.
 
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    return skip_if_a_package_was_missing((yield), item.path)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(collector):
-    return skip_if_a_package_was_missing((yield), collector.path)
+    A test names its packages with the mark `needs`, or by having such a memory or method as a
+    parameter.
+    """
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    needed = {PACKAGE_OF.get(value) for value in parameters if isinstance(value, str)} - {None}
+    needed |= {package for mark in item.iter_markers("needs") for package in mark.args}
+    missing = sorted(package for package in needed if not importlib.util.find_spec(package))
+    if missing and not os.environ.get("CI"):
+        pytest.skip(f"needs {', '.join(missing)}")
 
 
 @pytest.fixture(autouse=True)

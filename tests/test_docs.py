@@ -15,7 +15,7 @@ from PIL import Image
 
 from ocl_jax.cli import arguments
 from ocl_jax.cli.main import main, parse
-from ocl_jax.runs.config import general_config, leaves
+from ocl_jax.config import general_config, leaves
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

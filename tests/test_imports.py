@@ -1,19 +1,29 @@
 """Imports run one way, and heavy libraries stay where they belong."""
 
 import ast
+import collections
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 # A layer may import those before it.
-LAYERS = "data_pipelines storage models memory learners evaluation runs report server cli"
+LAYERS = """
+    data_pipelines distributed storage models memory learners evaluation features config
+    functional replay sklearn river workdir runs report classifier api server cli
+"""
 RANK = {name: rank for rank, name in enumerate(LAYERS.split())}
 
 
 def imports():
-    for path in [*ROOT.glob("ocl_jax/*/**/*.py"), *ROOT.glob("data_pipelines/**/*.py")]:
+    """Yield each module with each name that it imports, also inside a function."""
+    for path in [*ROOT.glob("ocl_jax/**/*.py"), *ROOT.glob("data_pipelines/**/*.py")]:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        if module == "ocl_jax.__init__":  # it only lists the public names
+            continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 yield from ((module, alias.name) for alias in node.names)
@@ -21,14 +31,47 @@ def imports():
                 yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
 
 
+def our_imports():
+    return [pair for pair in imports() if pair[1].startswith(("ocl_jax", "data_pipelines"))]
+
+
 def layer(module):
     return module.removeprefix("ocl_jax.").partition(".")[0]
 
 
+def refuse_cycles(pairs):
+    """Within every package, its modules and subpackages must import each other in one order."""
+    graph = collections.defaultdict(set)
+    for module, imported in pairs:
+        ours, theirs = module.split("."), imported.split(".")
+        shared = 0
+        while shared < min(len(ours), len(theirs)) - 1 and ours[shared] == theirs[shared]:
+            shared += 1
+        if ours[shared] != theirs[shared]:
+            graph[".".join(ours[: shared + 1])].add(".".join(theirs[: shared + 1]))
+    graphlib.TopologicalSorter(graph).prepare()
+
+
 def test_imports_run_one_way():
-    ours = [pair for pair in imports() if pair[1].startswith(("ocl_jax", "data_pipelines"))]
-    assert len(ours) > 100
-    assert not [(a, b) for a, b in ours if RANK[layer(b)] > RANK[layer(a)]]
+    assert len(our_imports()) > 100
+    assert not [(a, b) for a, b in our_imports() if RANK[layer(b)] > RANK[layer(a)]]
+
+
+def test_no_package_has_a_cycle_among_its_parts():
+    refuse_cycles(our_imports())
+
+
+def test_a_cycle_between_subpackages_would_be_found():
+    hidden = ("ocl_jax.learners.training.losses", "ocl_jax.learners.replay.buffer.Buffer")
+    with pytest.raises(graphlib.CycleError):
+        refuse_cycles([*our_imports(), hidden])
+
+
+def test_the_commands_and_the_server_keep_out_of_a_classifiers_parts():
+    parts = ("ocl_jax.learners.knn", "ocl_jax.classifier.picture", "ocl_jax.features")
+    parts += ("ocl_jax.classifier.encoder.Encoder", "ocl_jax.classifier.teaching.teach")
+    outside = [pair for pair in our_imports() if layer(pair[0]) in ("cli", "server")]
+    assert not [pair for pair in outside if pair[1].startswith(parts)]
 
 
 def test_libraries_stay_in_their_layers():

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
 from data_pipelines.options import DEFAULTS, DataOptions
 
 MAX_BROKEN = 0.05

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 
+from data_pipelines.base.errors import InputError
 from data_pipelines.builders.stream_builder import StreamBuilder, load_source
-from data_pipelines.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.readers.prepared import data_root
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipelines.errors import BrokenImageError
-from data_pipelines.images import decode, open_image
+from data_pipelines.base.errors import BrokenImageError
+from data_pipelines.io.images import decode, open_image
 from data_pipelines.stream import SPLITS, Dataset, Images, Split
 
 SHARD_ROWS = 8192

@@ -14,11 +14,12 @@ import tensorflow_datasets as tfds
 from pyarrow import parquet
 from tqdm import tqdm
 
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.lock import DirectoryLock
 from data_pipelines.builders import MAX_BROKEN
 from data_pipelines.builders.shards import Shard, plan_shards
-from data_pipelines.errors import InputError
 from data_pipelines.load import load
-from data_pipelines.lock import DirectoryLock
 from data_pipelines.options import DEFAULTS, DataOptions
 from data_pipelines.readers.prepared import INDEX_FILE, INFO_FILE
 from data_pipelines.stream import Dataset, Images
@@ -111,8 +112,7 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
                     bar.update(len(shard))
                 else:
                     self._write_shard(shard, records, bar)
-                    skipped.with_suffix(".tmp").write_text(json.dumps(list(shard.skipped.items())))
-                    skipped.with_suffix(".tmp").replace(skipped)
+                    atomic.write_bytes(skipped, json.dumps(list(shard.skipped.items())).encode())
                 done, broken = done + len(shard), broken + len(shard.skipped)
                 if broken > self._max_broken * total:
                     listing = stage / SKIPPED_FILE
@@ -131,8 +131,7 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
             self._example_writer().write(path, examples)
         except RuntimeError as error:  # how ArrayRecord reports a full disk
             raise OSError(error) from error
-        with open(path, "rb") as file:
-            os.fsync(file.fileno())
+        atomic.sync(path)
 
     def _publish(self, split: str, shards: list[Shard], stage: Path) -> tfds.core.SplitInfo:
         """Put a split's finished shards in the dataset's folder, with their index."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipelines.arrays import ArrayFeatures, open_array
-from data_pipelines.errors import InputError
-from data_pipelines.feature_files import as_column, join_columns
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
+from data_pipelines.readers.arrays import ArrayFeatures, open_array
+from data_pipelines.readers.feature_files import as_column, join_columns
 from data_pipelines.rows import Labels, Rows, encode_labels, natural_key
 from data_pipelines.stream import SPLITS
 

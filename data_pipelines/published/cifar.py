@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipelines.cache import cache_folder
-from data_pipelines.errors import InputError
-from data_pipelines.images import ArrayImages
+from data_pipelines.base.cache import cache_folder
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.images import ArrayImages
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import prepared
 from data_pipelines.rows import Rows, encode_labels, split_by_lengths

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.published import tab_separated, torch_lists
 from data_pipelines.published.parts import Part, join_parts

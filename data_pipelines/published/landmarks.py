@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.archives import ArchivedImages
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.archives import ArchivedImages
 from data_pipelines.options import TIME_FLAGS, DataOptions
 from data_pipelines.published.parts import find_root
 from data_pipelines.rows import Rows, encode_labels, first

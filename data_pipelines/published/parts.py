@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.archives import ArchivedImages
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.archives import ArchivedImages
 from data_pipelines.options import DataOptions
 from data_pipelines.rows import Rows, encode_labels, split_by_lengths
 from data_pipelines.stream import SPLITS, Split

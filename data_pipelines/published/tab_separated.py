@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.published.parts import Part, join_parts
 from data_pipelines.rows import Rows, first

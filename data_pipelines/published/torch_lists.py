@@ -10,8 +10,8 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipelines.errors import InputError
-from data_pipelines.torch_container import PlainUnpickler, open_torch_container
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.torch_container import PlainUnpickler, open_torch_container
 
 _CHUNK = 4 << 20
 # What pickle puts around the strings of a flat list: memo entries, marks and appends.

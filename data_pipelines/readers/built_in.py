@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from data_pipelines.arrays import ArrayFeatures, array_names, open_array
-from data_pipelines.cache import cache_folder
-from data_pipelines.errors import InputError
-from data_pipelines.images import ArrayImages
+from data_pipelines.base.cache import cache_folder
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.images import ArrayImages
 from data_pipelines.options import DataOptions
+from data_pipelines.readers.arrays import ArrayFeatures, array_names, open_array
 from data_pipelines.rows import Labels, Rows, encode_labels, split_by_lengths
 from data_pipelines.splits import PRETRAIN_SHARE
 

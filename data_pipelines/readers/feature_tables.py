@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.arrays import ArrayFeatures
-from data_pipelines.errors import InputError
-from data_pipelines.images import is_image
-from data_pipelines.limits import check_width
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.limits import check_width
+from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import image_paths
+from data_pipelines.readers.arrays import ArrayFeatures
 from data_pipelines.rows import first, natural_key
 from data_pipelines.tables import columns, numbers
 from data_pipelines.tables.text import Table
@@ -24,9 +24,9 @@ _CONFIRM = "or confirm the features with --feature_columns."
 
 
 def read(
-    table: Table, taken: set[int], options: DataOptions, notes: list[str], doubts: list[str]
+    table: Table, taken: set[int], options: DataOptions, notes: list[str], warnings: list[str]
 ) -> ArrayFeatures:
-    """Return the features of `table`, which are not `taken`; add to `notes` and `doubts`."""
+    """Return the features of `table`, which are not `taken`; add to `notes` and `warnings`."""
     if numbers.looks_numeric(pa.chunked_array([table.header])).all() and table.header != [
         str(number)
         for number in range(len(table.header))  # as pandas names columns
@@ -48,7 +48,7 @@ def read(
         notes.append(f"Columns that are not features: {shown}.")
     values = _values(table, chosen, options)
     if not options.feature_columns:
-        doubts += _doubts(table, chosen, others, values.shape[1], options)
+        warnings += _warnings(table, chosen, others, values.shape[1], options)
     return ArrayFeatures.of(values, str(table.path), names)
 
 
@@ -179,7 +179,7 @@ def _typed(table: Table, index: int) -> np.ndarray:
     return column.cast(pa.float32(), safe=False).to_numpy()
 
 
-def _doubts(
+def _warnings(
     table: Table, chosen: list[int], others: list[int], width: int, options: DataOptions
 ) -> list[str]:
     """Say if the `chosen` columns look like mere metadata of what the `others` hold."""

@@ -5,10 +5,11 @@ import os
 import numpy as np
 import pyarrow as pa
 
-from data_pipelines.errors import InputError
-from data_pipelines.images import is_image
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.images import is_image
 from data_pipelines.options import LEVEL_FLAGS, DataOptions
-from data_pipelines.readers import capture_times, folder_doubts
+from data_pipelines.readers import capture_times, folder_warnings
+from data_pipelines.readers.trees import Tree
 from data_pipelines.rows import (
     SPLIT_NAMES,
     TRAIN,
@@ -19,7 +20,6 @@ from data_pipelines.rows import (
     encode_tasks,
     split_in_name,
 )
-from data_pipelines.trees import Tree
 
 
 def read_unlabelled(tree: Tree, files: list[str]) -> Rows:
@@ -53,11 +53,11 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
     split = tasks = None
     varied = [level for level in range(depth - 1) if len({home[level] for home in folders}) > 1]
     split_level = next((level for level in range(depth - 1) if _are_splits(folders, level)), None)
-    doubts = folder_doubts.of_classes(tree, files, paths, folders, depth, options, notes)
+    warnings = folder_warnings.of_classes(tree, files, paths, folders, depth, options, notes)
     if split_level is not None:
         parts = [split_in_name(home[split_level]) for home in folders]
         split = encode_split(pa.chunked_array([parts]), where, notes)
-        doubts[:0] = folder_doubts.of_splits(tree, folders, split, split_level, depth, options)
+        warnings[:0] = folder_warnings.of_splits(tree, folders, split, split_level, depth, options)
     above = [level for level in varied if not _are_splits(folders, level)]
     if options.task_level or above:
         tasks = encode_tasks(names((options.task_level or above[-1] + 1) - 1), timestamps, where)
@@ -72,7 +72,7 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
         notes=tuple(notes),
         tasks=tasks,
         flags=(*LEVEL_FLAGS, "time_zone"),
-        doubts=tuple(doubts),
+        warnings=tuple(warnings),
     )
 
 
@@ -115,7 +115,7 @@ def _check_depth(
             remedy = f"If such images have no labels, leave them out with --class_level={level}."
         raise InputError(
             f"{source}: no class folder holds {_printable(loose[0]) if loose else 'the images'}. "
-            f"{folder_doubts.table_advice(tree, files) or remedy}"
+            f"{folder_warnings.table_advice(tree, files) or remedy}"
         )
 
 

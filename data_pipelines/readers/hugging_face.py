@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.errors import BrokenImageError, InputError
-from data_pipelines.images import EncodedImages, ImageFiles, file_stamp
+from data_pipelines.base.errors import BrokenImageError, InputError
+from data_pipelines.io.images import EncodedImages, ImageFiles, file_stamp
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import manifests, record_files, table_files
 from data_pipelines.rows import Rows

@@ -10,15 +10,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
-from data_pipelines.images import ImageFiles, is_image
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
+from data_pipelines.io.images import ImageFiles, is_image
+from data_pipelines.io.remote_data import ImageObjects
 from data_pipelines.options import DataOptions
-from data_pipelines.remote_data import ImageObjects
+from data_pipelines.readers.trees import list_files
 from data_pipelines.rows import first
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
-from data_pipelines.trees import list_files
 
 _PROBES = 20
 _OTHER_FILES = 50_000  # a search passes so many, beside ten for each row, before it gives up

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import TABLE_FLAGS, DataOptions
 from data_pipelines.readers import feature_tables, image_paths
 from data_pipelines.rows import (
@@ -28,7 +28,7 @@ _SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average")
 
 def read(table: Table, options: DataOptions, labelled: bool, images: Images | None = None) -> Rows:
     """Read `table`, with its labels if `labelled`: as image paths, as features, or of `images`."""
-    notes, doubts = list(table.notes), list[str]()
+    notes, warnings = list(table.notes), list[str]()
     roles = _find_roles(table, options, labelled, images is None, notes)
     inputs: Features | Images
     flags: tuple[str, ...]
@@ -44,7 +44,7 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
     else:
         # Only the flag stops a numeric column of tasks from being a feature too.
         taken = {index for role, index in roles.items() if role != "task"}
-        inputs = feature_tables.read(table, taken, options, notes, doubts)
+        inputs = feature_tables.read(table, taken, options, notes, warnings)
         layout, flags = "feature table", (*TABLE_FLAGS, "feature_columns")
         if "task" in roles and (name := table.header[roles["task"]]) in inputs.columns:
             notes.append(f"{name!r} is a feature too, unless you name it with --task_column.")
@@ -72,7 +72,7 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
         row_numbers=table.row_numbers,
         tasks=tasks,
         flags=flags,
-        doubts=tuple(doubts),
+        warnings=tuple(warnings),
     )
 
 

@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import re
-import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,10 +16,11 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from data_pipelines import urls
-from data_pipelines.cache import cache_folder
-from data_pipelines.errors import BrokenImageError, InputError
-from data_pipelines.images import EncodedImages, file_stamp
+from data_pipelines.base import atomic
+from data_pipelines.base.cache import cache_folder
+from data_pipelines.base.errors import BrokenImageError, InputError
+from data_pipelines.io import urls
+from data_pipelines.io.images import EncodedImages, file_stamp
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import record_files
 from data_pipelines.rows import SPLIT_NAMES, Rows, encode_labels, encode_split, natural_key
@@ -176,10 +176,8 @@ def _scan_labels(shards: list[tuple[Path, int]], kind: str, key: str) -> np.ndar
     rows = tqdm(range(len(records)), "Reading labels", delay=2, disable=None)
     labels = np.fromiter((records.feature(row).int64_list.value[0] for row in rows), np.int64)
     try:
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=cache.parent, delete=False) as draft:
-            np.save(draft, labels)
-        os.replace(draft.name, cache)
+        with atomic.replacing(cache, shared=True) as partial, partial.open("wb") as file:
+            np.save(file, labels)
     except OSError:
         pass  # without a cache the labels are read again next time
     return labels

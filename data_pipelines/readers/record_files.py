@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 
 _TFRECORD_HEADER = struct.Struct("<Q4x")  # the length, and its checksum
 _TFRECORD_FOOTER = 4

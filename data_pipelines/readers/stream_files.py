@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipelines.errors import InputError
-from data_pipelines.limits import check_width
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.limits import check_width
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import manifests
 from data_pipelines.rows import Labels, Rows, encode_labels, first

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.errors import InputError
-from data_pipelines.images import is_image
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
 from data_pipelines.rows import SPLIT_NAMES, TRAIN, first, natural_key, split_in_name
 from data_pipelines.tables import columns, numbers

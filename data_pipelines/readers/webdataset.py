@@ -9,15 +9,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from data_pipelines.archives import Member, PackedImages, list_members
-from data_pipelines.errors import InputError
-from data_pipelines.images import is_image
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.archives import Member, PackedImages, list_members
+from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import manifests, table_files
+from data_pipelines.readers.trees import is_clutter
 from data_pipelines.rows import Rows
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
-from data_pipelines.trees import is_clutter
 
 _LABEL_FILES = ("cls", "cls2", "class", "label", "cls.txt", "label.txt")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.rows import Where, first
 
 _SPACERS = r"[ '\x{a0}\x{202f}\x{2019}]"

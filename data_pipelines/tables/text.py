@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from data_pipelines.errors import InputError
-from data_pipelines.images import is_image
-from data_pipelines.limits import MAX_FIELD_BYTES, check_width
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.limits import MAX_FIELD_BYTES, check_width
+from data_pipelines.io.images import is_image
 from data_pipelines.rows import first
 
 _DELIMITERS = ",;\t|"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.rows import Where, distinct, first
 from data_pipelines.tables.numbers import decimal_mark, looks_numeric, matches, parse_numbers

@@ -21,7 +21,7 @@ import jax
 from absl import app, flags
 
 from experiments.benchmarks import device_memory
-from ocl_jax.runs.accelerator import set_determinism
+from ocl_jax.distributed.accelerator import set_determinism
 
 _PARTS = flags.DEFINE_list("parts", ["run", "repeat", "memory", "photos", "er"], "What to measure.")
 _SMALL = flags.DEFINE_bool("small", False, "Use sizes that a CPU can take.")

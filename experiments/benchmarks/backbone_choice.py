@@ -13,9 +13,9 @@ import numpy as np
 from absl import app, flags
 
 from data_pipelines.stream import Images
+from ocl_jax.config import complete
+from ocl_jax.features.extraction import CachedFeatures, Extractor
 from ocl_jax.models.backbone import Backbone, load_backbone
-from ocl_jax.runs.config import complete
-from ocl_jax.runs.features.extraction import CachedFeatures, Extractor
 from ocl_jax.runs.plan import load_dataset
 
 _DATA = flags.DEFINE_string("data", None, "Labelled photos.", required=True)
@@ -79,7 +79,7 @@ def main(_: Sequence[str]) -> None:
     first = None
     for each in _BACKBONES.value:
         name, _colon, resolution = each.partition(":")
-        backbone = load_backbone(name, resolution=int(resolution or 0), crop="auto")
+        backbone = load_backbone(name, resolution=int(resolution or 0))
         features = features_of(backbone, dataset.inputs, rows)
         tests = (nearest, True), (nearest, False), (ridge, False)
         accuracies = [class_accuracies(features, *test) for test in tests]

@@ -12,7 +12,6 @@ import copy
 import functools
 import io
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +23,7 @@ import transformers
 from absl import app, flags
 from joblib import cpu_count
 
+from experiments.benchmarks.timing import seconds_of
 from ocl_jax.models.backbone import load_backbone
 from ocl_jax.models.pretrained import load_pretrained
 
@@ -39,16 +39,10 @@ _LAYOUTS = (torch.contiguous_format, torch.channels_last)
 Work = Callable[[], object]
 
 
-def seconds(work: Work) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def compare(case: str, images: int, ours: Work, peers: Sequence[Work]) -> None:
-    first_call = seconds(ours)
-    peer = min(peers, key=lambda work: min(seconds(work), seconds(work)))
-    rounds = [(seconds(ours), seconds(peer)) for _ in range(_ROUNDS.value)]
+    first_call = seconds_of(ours)
+    peer = min(peers, key=lambda work: min(seconds_of(work), seconds_of(work)))
+    rounds = [(seconds_of(ours), seconds_of(peer)) for _ in range(_ROUNDS.value)]
     our_rate, peer_rate = (images / statistics.median(side) for side in zip(*rounds, strict=True))
     ratios = [theirs / mine for mine, theirs in rounds]
     print(
@@ -110,7 +104,7 @@ def live(side: int) -> None:
     with torch.inference_mode():
         for _round in range(_ROUNDS.value):
             for name, work in works.items():
-                times[name].append(statistics.median(seconds(work) for _ in range(_FRAMES)))
+                times[name].append(statistics.median(seconds_of(work) for _ in range(_FRAMES)))
     for name, each in times.items():
         ratios = np.divide(each, times["ocl-jax"])
         print(

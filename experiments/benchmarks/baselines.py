@@ -15,6 +15,7 @@ from absl import app, flags
 from sklearn.linear_model import SGDClassifier
 
 from data_pipelines.readers.built_in import landmark_stream
+from experiments.benchmarks.timing import seconds_of
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners import registry
 from ocl_jax.learners.base import Task
@@ -69,12 +70,6 @@ def _plain_slda(stream: ArrayStream, classes: int) -> Callable[[int], None]:
     return step
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def _ratio(method: str) -> None:
     classes, samples = (1000 if method == "slda" else 100), 30_000
     stream = ArrayStream(*landmark_stream(samples, classes))
@@ -86,8 +81,8 @@ def _ratio(method: str) -> None:
     _play(method, ArrayStream(stream.inputs[:512], stream.labels[:512]), classes)  # compiles
     ours, theirs = [], []
     for _ in range(_ROUNDS):
-        ours.append(samples / _seconds(lambda: _play(method, stream, classes)))
-        theirs.append(_PEER_SAMPLES / _seconds(lambda: list(map(step, range(_PEER_SAMPLES)))))
+        ours.append(samples / seconds_of(lambda: _play(method, stream, classes)))
+        theirs.append(_PEER_SAMPLES / seconds_of(lambda: list(map(step, range(_PEER_SAMPLES)))))
     rate, peer_rate = statistics.median(ours), statistics.median(theirs)
     print(
         f"{method}, {classes} classes: {rate:,.0f} samples/s, {name} {peer_rate:,.1f}, "

@@ -12,12 +12,12 @@ from sklearn.metrics import roc_auc_score
 from data_pipelines.load import load
 from data_pipelines.stream import Images
 from ocl_jax import ACM, Hybrid
+from ocl_jax.classifier.audit import MIN_DOUBT, find_suspects
+from ocl_jax.classifier.predictions import explain
+from ocl_jax.classifier.selection import worth_labelling
+from ocl_jax.features.extraction import CachedFeatures, Extractor
 from ocl_jax.memory.hashes import hash_rows
 from ocl_jax.models.backbone import load_backbone
-from ocl_jax.runs.features.extraction import CachedFeatures, Extractor
-from ocl_jax.runs.memories.audit import MIN_DOUBT, audit
-from ocl_jax.runs.memories.explaining import explained
-from ocl_jax.runs.memories.picking import worth_labelling
 
 _DATA = flags.DEFINE_string("data", None, "Labelled photos.", required=True)
 _BACKBONE = flags.DEFINE_string("backbone", "resnet50", "The backbone.")
@@ -40,7 +40,7 @@ def audited(features: np.ndarray, labels: np.ndarray, seed: int) -> list[float]:
     memory = ACM(features.shape[1], k=1, scale=False)  # Hybrid stores the same vectors
     memory.learn(features, given)
     doubts = np.zeros(len(labels))
-    for suspect in audit(memory.store, 0):
+    for suspect in find_suspects(memory.store, 0):
         doubts[suspect.id] = suspect.doubt
     is_listed = doubts >= MIN_DOUBT
     return [roc_auc_score(is_wrong, doubts), is_wrong[is_listed].mean(), is_listed[is_wrong].mean()]
@@ -54,7 +54,8 @@ def labelled(features: np.ndarray, labels: np.ndarray, seed: int, rule: str) -> 
     for turn in range(_ROUNDS + 1):
         if turn and rule != "random":
             rows = features[pool]
-            found = explained(memory.store, rows, hash_rows(rows), 1)
+            with memory.store.reading() as snapshot:
+                found = explain(snapshot, rows, hash_rows(rows), 1)
             places = np.argsort([each.confidence for each in found])[:_ROUND].tolist()
             if rule == "worth_labelling":
                 places = worth_labelling(memory.store, rows, found, _ROUND)

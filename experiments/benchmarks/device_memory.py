@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from experiments.benchmarks.timing import seconds_of
 from ocl_jax import ACM
-from ocl_jax.learners.frozen.scaler import normalise
+from ocl_jax.learners.scaler import normalise
 
 _DIM, _K, _CLASSES, _CLOC = 256, 16, 713, 38_003_083
 _PEER_QUERIES, _PEER_ROWS = 1024, 2**20  # in one product
@@ -34,9 +35,10 @@ def random_rows(count: int) -> np.ndarray:
 
 def check_against_float64(memory: ACM) -> str:
     """Search the whole memory for a few queries on the host, and compare."""
-    version = memory.store.read(lambda version: version)
-    log, queries = version.log, normalise(random_rows(8))
-    found = version.learner.memory.search(queries, _K, np.full(len(queries), len(log))).similarities
+    queries = normalise(random_rows(8))
+    with memory.store.reading() as snapshot:
+        log = snapshot.log
+        found = snapshot.memory.search(queries, _K, np.full(len(queries), len(log))).similarities
     best = np.empty((len(queries), 0))
     for start in range(0, len(log), 2**16):
         scores = queries.astype(float) @ log.vectors[start : start + 2**16].astype(float).T
@@ -77,13 +79,12 @@ def print_memory_rates(sizes: list[int]) -> None:
     peak, seconds, acm = matrix_rate(), [], ACM(_DIM, _K, memory="exact")
     print(f"matrix products: {peak / 1e12:.2f} TFLOP/s; {acm.diagnostics()['search']} search")
     timed = 1024 if jax.default_backend() == "cpu" else 65_536
-    acm.store.read(lambda version: version.learner.memory.index.reserve(sizes[-1] + 2 * timed))
+    with acm.store.reading() as snapshot:
+        snapshot.memory.index.reserve(sizes[-1] + 2 * timed)
 
     def step() -> float:
         rows, labels = random_rows(timed), _RNG.integers(_CLASSES, size=timed)
-        began = time.perf_counter()
-        acm.predict_then_learn(rows, labels)
-        return (time.perf_counter() - began) / timed
+        return seconds_of(acm.predict_then_learn, rows, labels) / timed
 
     for number, size in enumerate(sizes):
         while (count := min(size - len(acm), 65_536)) > 0:

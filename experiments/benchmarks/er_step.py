@@ -7,7 +7,6 @@ The inputs are synthetic. Runs alternate, and each ratio is the median of their 
 """
 
 import resource
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ import jax
 import numpy as np
 from absl import app, flags
 
+from experiments.benchmarks.timing import seconds_of
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners.base import Task
 from ocl_jax.learners.replay import er
@@ -35,7 +35,7 @@ def er_steps_a_second(backbone: str, side: int, batch: int, steps: int = 10) -> 
     """
     run = _image_observer(backbone, side, batch, steps, calls=2)
     run()
-    return steps / _seconds(run)
+    return steps / seconds_of(run)
 
 
 def _learner(network: NetworkSettings, batch: int = _BATCH, **keys: Any) -> Any:
@@ -84,14 +84,8 @@ def _torch_step(channels_last: bool) -> Callable[[], None]:
     return step
 
 
-def _seconds(run: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
 def _race(sides: dict[str, Callable[[], None]], inputs: int, rounds: int) -> None:
-    seconds = np.array([[_seconds(run) for run in sides.values()] for _ in range(1 + rounds)])
+    seconds = np.array([[seconds_of(run) for run in sides.values()] for _ in range(1 + rounds)])
     rates = inputs / seconds[1:]
     for name, column in zip(sides, rates.T, strict=True):
         ratio = np.median(rates[:, 0] / column)

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from absl import app, flags
 
-from ocl_jax.runs.config import complete
-from ocl_jax.runs.features.extract import extract
-from ocl_jax.runs.run import run_without_report
+from ocl_jax.config import complete
+from ocl_jax.runs.extract import extract
+from ocl_jax.runs.run import run_method
 
 _DATA = flags.DEFINE_string("data", None, "Labelled photos.", required=True)
 _BACKBONE = flags.DEFINE_string("backbone", "resnet50", "With its real weights.")
@@ -24,7 +24,7 @@ def unit_features(precision: str, folder: Path) -> np.ndarray:
     settings = {"data": _DATA.value, "backbone": _BACKBONE.value, "resolution": _RESOLUTION.value}
     places = {"workdir": folder / precision, "cache_dir": folder}
     config = complete({**settings, **places, "precision": precision})
-    summary = run_without_report(config)
+    summary = run_method(config)
     print(
         f"{precision}: online accuracy {summary['online_accuracy']:.2%}, "
         f"retention {summary['retention']:.2%}"

@@ -18,9 +18,9 @@ from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Images
 from ocl_jax import ACM, Hybrid
-from ocl_jax.learners.frozen.scaler import normalise
+from ocl_jax.features.extraction import CachedFeatures, Extractor
+from ocl_jax.learners.scaler import normalise
 from ocl_jax.models.backbone import load_backbone
-from ocl_jax.runs.features.extraction import CachedFeatures, Extractor
 
 _PHOTOS = flags.DEFINE_string("photos", None, "The folder with grocery/ and flowers/.")
 _BACKBONES = flags.DEFINE_list("backbones", ["resnet50", "dinov2_small"], "Only these.")

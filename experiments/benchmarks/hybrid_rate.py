@@ -18,7 +18,7 @@ from data_pipelines.readers.built_in import landmark_stream
 from ocl_jax import Hybrid, Task
 from ocl_jax.evaluation import loop
 from ocl_jax.evaluation.streams import ArrayStream
-from ocl_jax.memory import exact
+from ocl_jax.memory.indexes import exact
 
 _STORED = flags.DEFINE_integer("stored", 425_984, "Samples that are learned first.")
 _SHIFT = flags.DEFINE_integer("shift", 0, "Also predict this far ahead at each step.")

@@ -14,15 +14,14 @@ import numpy as np
 from absl import app, flags
 
 from ocl_jax import Hybrid, Learner, Task
+from ocl_jax.config import complete
 from ocl_jax.evaluation import blind, loop, metrics
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners import registry
-from ocl_jax.learners.frozen.hybrid.discriminant import Discriminant
-from ocl_jax.learners.frozen.hybrid.ridge import Ridge
-from ocl_jax.runs import plan
-from ocl_jax.runs.config import complete
-from ocl_jax.runs.features import inputs
-from ocl_jax.runs.records.workdir import Workdir
+from ocl_jax.learners.knn.hybrid.discriminant import Discriminant
+from ocl_jax.learners.knn.hybrid.ridge import Ridge
+from ocl_jax.runs import inputs, plan
+from ocl_jax.workdir.workdir import Workdir
 
 _PHOTOS = flags.DEFINE_string("photos", "", "The folder with grocery/ and flowers/.")
 _CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Keeps embeddings and peers' figures.")
@@ -71,11 +70,14 @@ def embedded(settings: dict[str, Any], folder: Path) -> Embedded:
         config, learner = complete(settings), Hybrid()
         dataset = plan.load_dataset(config)
         resolved = plan.resolve(config, dataset)
-        backbone = inputs.choose_backbone(config, dataset, learner, "float32")
+        backbone = inputs.choose_backbone(config, dataset, learner, "float32", with_configs=True)
         streams = inputs.prepare(
             config, resolved, dataset, learner, backbone, Workdir(folder), None
         ).streams
-        arrays: dict[str, Any] = {"resolved": json.dumps(resolved), "classes": len(dataset.classes)}
+        arrays: dict[str, Any] = {
+            "resolved": json.dumps(vars(resolved)),
+            "classes": len(dataset.classes),
+        }
         for split in ("train", "test"):
             stream = streams[split]
             blocks = loop.read_blocks(stream, np.arange(len(stream)), 4096)

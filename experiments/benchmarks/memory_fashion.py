@@ -3,7 +3,6 @@
 python -m experiments.benchmarks.memory_fashion
 """
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +13,9 @@ from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Images
 from experiments.benchmarks import hnswlib_peer
+from experiments.benchmarks.timing import seconds_of
 from ocl_jax import ACM
-from ocl_jax.learners.frozen.scaler import normalise
+from ocl_jax.learners.scaler import normalise
 
 _CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Keeps what is slow to build.")
 _STEPS = flags.DEFINE_integer("steps", 10_000, "Timed steps at the stream's end.")
@@ -54,17 +54,15 @@ def main(_: list[str]) -> None:
     for rows in np.array_split(np.arange(start, len(labels)), _ROUNDS):
         for scale, memory in memories.items():
             queries = features[rows[: _CHECKED // _ROUNDS]]
-            version = memory.store.read(lambda version: version)
-            stored = version.log.vectors.astype(np.float32)
+            with memory.store.reading() as snapshot:
+                stored = snapshot.log.vectors.astype(np.float32)
             found = memory.neighbours(queries, _K).ids
             recalls[scale].append(
-                recall(found, normalise(version.learned.scaler.scale(queries)), stored)
+                recall(found, normalise(snapshot.state.scaler.scale(queries)), stored)
             )
         seconds["peer"] += hnswlib_peer.loop(peer, features[rows], _K)[1].sum()
         for scale, memory in memories.items():
-            began = time.perf_counter()
-            memory.predict_then_learn(features[rows], labels[rows])
-            seconds[scale] += time.perf_counter() - began
+            seconds[scale] += seconds_of(memory.predict_then_learn, features[rows], labels[rows])
     print(f"hnswlib loop, paper's settings: {_STEPS.value / seconds['peer']:,.0f} steps/s")
     for scale in memories:
         print(

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from absl import app, flags
 
+from experiments.benchmarks.timing import seconds_of, timed
 from ocl_jax import ACM
 
 CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Where the memory is kept.")
@@ -79,14 +80,11 @@ def load(directory: Path, samples: int, steps: int) -> None:
 def step_until_killed(directory: Path, samples: int, steps: int) -> None:
     ram, stream, acm = watch_ram(), LongStream(samples + 2 * steps), ACM.load(directory)
     features, labels = stream.read(samples, samples + steps)
-    began = time.perf_counter()
-    accuracy = (acm.predict_then_learn(features, labels) == labels).mean()
-    stepped = time.perf_counter()
-    acm.save()
+    seconds, predictions = timed(acm.predict_then_learn, features, labels)
     show(
-        ms_a_step=1e3 * (stepped - began) / steps,
-        accuracy=accuracy,
-        checkpoint_seconds=time.perf_counter() - stepped,
+        ms_a_step=1e3 * seconds / steps,
+        accuracy=(predictions == labels).mean(),
+        checkpoint_seconds=seconds_of(acm.save),
         ram_gb=ram(),
         **acm.diagnostics(),
     )
@@ -97,9 +95,7 @@ def step_until_killed(directory: Path, samples: int, steps: int) -> None:
 
 def resume(directory: Path, samples: int, steps: int) -> None:
     ram, stream = watch_ram(), LongStream(samples + 2 * steps)
-    began = time.perf_counter()
-    acm = ACM.load(directory)
-    seconds = time.perf_counter() - began
+    seconds, acm = timed(ACM.load, directory)
     again = acm.predict_then_learn(*stream.read(samples + steps, samples + steps + steps // 20))
     disk = sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
     show(

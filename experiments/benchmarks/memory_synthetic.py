@@ -10,8 +10,6 @@ The first call fills every index, untimed, which takes about half an hour on two
 import functools
 import shutil
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from absl import app, flags
 
 from data_pipelines.readers.built_in import landmark_stream
 from experiments.benchmarks import hnswlib_peer
+from experiments.benchmarks.timing import timed
 from ocl_jax import ACM, Hybrid
 
 _CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Keeps what is slow to build.")
@@ -72,12 +71,6 @@ def exact_accuracy(scale: bool) -> float:
     return float(path.read_text())
 
 
-def seconds_of(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    began = time.perf_counter()
-    result = call(*arguments)
-    return time.perf_counter() - began, result
-
-
 def prepare() -> None:
     for name in chosen(MEMORIES):
         filled(name, START)
@@ -105,9 +98,7 @@ def rates() -> None:
             hits[name] += (labels[nearest[:, 0]] == labels[rows]).sum()
             times[name] += steps.tolist()
         for name, memory in memories.items():
-            seconds, predictions = seconds_of(
-                memory.predict_then_learn, features[rows], labels[rows]
-            )
+            seconds, predictions = timed(memory.predict_then_learn, features[rows], labels[rows])
             hits[name] += (predictions == labels[rows]).sum()
             times[name].append(seconds)
     print(f"exact search: {exact_accuracy(True):.2%}; unscaled {exact_accuracy(False):.2%}")
@@ -133,7 +124,7 @@ def one_at_a_time() -> list[float]:
         memory.learn(row, label)
 
     pairs = zip(*(part[START:] for part in stream()), strict=True)
-    return [seconds_of(step, *pair)[0] for pair in pairs]
+    return [timed(step, *pair)[0] for pair in pairs]
 
 
 def sizes() -> None:
@@ -147,8 +138,8 @@ def sizes() -> None:
             memory.save()  # flushes the copy
             steps, saves = [], []
             for rows in np.split(np.arange(count), 4):
-                steps.append(seconds_of(memory.predict_then_learn, features[rows], labels[rows])[0])
-                saves.append(seconds_of(memory.save)[0])
+                steps.append(timed(memory.predict_then_learn, features[rows], labels[rows])[0])
+                saves.append(timed(memory.save)[0])
         curves["ivf"][size] = 1e3 * sum(steps) / count
         for name in chosen(PEERS) if size < LENGTH else ():
             index = hnswlib_peer.graph(stream()[0], size, PEERS[name], Path(_CACHE.value))

@@ -10,7 +10,6 @@ import csv
 import multiprocessing
 import pickle
 import re
-import time
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -25,6 +24,7 @@ from absl import app, flags
 from pyarrow import csv as arrow_csv
 
 from data_pipelines.load import load
+from experiments.benchmarks.timing import timed
 
 _CASES = ("hdf5", "text", "torch_save", "csv", "csv_day_first")
 _PRETRAIN_ROWS = 1000  # beside the train file, so that splits have to be joined
@@ -117,9 +117,7 @@ def _measure(
     opener: Callable[[str, Path], int], case: str, folder: Path
 ) -> tuple[int, float, float]:
     """Return rows, seconds and the process's peak resident GB (Linux)."""
-    start = time.perf_counter()
-    rows = opener(case, folder)
-    seconds = time.perf_counter() - start
+    seconds, rows = timed(opener, case, folder)
     (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return rows, seconds, int(peak) * 1024 / 1e9
 

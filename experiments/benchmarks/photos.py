@@ -11,7 +11,6 @@ import dataclasses
 import importlib.util
 import io
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,11 +20,12 @@ import numpy as np
 from joblib import cpu_count
 from PIL import Image
 
-from data_pipelines.images import ImageFiles
+from data_pipelines.io.images import ImageFiles
+from experiments.benchmarks.timing import seconds_of
+from ocl_jax.distributed import accelerator
+from ocl_jax.features.extraction import Extractor
 from ocl_jax.models.backbone import NetworkBackbone
 from ocl_jax.models.pretrained import Pretrained, describe
-from ocl_jax.runs import accelerator
-from ocl_jax.runs.features.extraction import Extractor
 
 _SIDE, _RESIZE = 224, 235
 Work = Callable[[], object]
@@ -159,9 +159,7 @@ class _Photos:
 
 def _compare(title: str, images: int, ours: Work, theirs: Work | None) -> None:
     def rate(work: Work) -> float:
-        began = time.perf_counter()
-        work()
-        return images / (time.perf_counter() - began)
+        return images / seconds_of(work)
 
     our_rate = rate(ours)
     peer = "no PyTorch here"

@@ -5,7 +5,6 @@ python -m experiments.benchmarks.replay_flops [--backbone=resnet18 --resolution=
 
 from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from absl import app, flags
@@ -29,8 +28,8 @@ def _complexity_and_flops(method: str) -> tuple[float, float]:
     learner.start(Task(range(100), stream.inputs.shape[1:], stream))
     arguments = learner.step_arguments(stream.read(np.arange(1)))
     # The convolutions written for CPUs hold loops, whose bodies XLA would count only once.
-    with mock.patch("jax.default_backend", return_value="gpu"):
-        flops = learner.train_step.lower(*arguments).cost_analysis()["flops"]
+    for_gpu = learner.train_step.trace(*arguments).lower(lowering_platforms=("cuda",))
+    flops = for_gpu.cost_analysis()["flops"]
     return float(learner.complexity), flops
 
 

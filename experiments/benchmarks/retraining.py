@@ -3,13 +3,13 @@
 python -m experiments.benchmarks.retraining   about 3 GB of disk
 """
 
-import time
 from pathlib import Path
 
 import numpy as np
 from absl import app, flags
 
 from experiments.benchmarks import memory_scale
+from experiments.benchmarks.timing import timed
 from ocl_jax import ACM
 
 _POSITION = flags.DEFINE_integer("position", 2**22, "Where the new index takes over.")
@@ -24,9 +24,9 @@ def main(_: list[str]) -> None:
     seconds, hits = [], 0
     for first in range(start, stop, _BLOCK):
         features, labels = stream.read(first, first + _BLOCK)
-        began = time.perf_counter()
-        hits += (acm.predict_then_learn(features, labels) == labels).sum()
-        seconds.append(time.perf_counter() - began)
+        taken, predictions = timed(acm.predict_then_learn, features, labels)
+        hits += (predictions == labels).sum()
+        seconds.append(taken)
     memory_scale.show(
         steps_a_second=(stop - start) / sum(seconds),
         median_block_seconds=np.median(seconds),

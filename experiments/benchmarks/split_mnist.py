@@ -15,10 +15,10 @@ from absl import app, flags
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Images
+from ocl_jax.config import complete
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners import registry
 from ocl_jax.learners.base import StepwiseLearner, Task
-from ocl_jax.runs.config import complete
 
 # Of each digit: from 50 to 5,000 samples, in five steps of half a decade.
 _IMBALANCED = tuple(round(5000 * 10**-power) for power in (2, 0, 1.5, 0.5, 1, 1, 0, 2, 0.5, 1.5))

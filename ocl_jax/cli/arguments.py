@@ -11,12 +11,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
 from data_pipelines.options import DataOptions
+from ocl_jax import config as configs
 from ocl_jax.learners.registry import METHODS
 from ocl_jax.memory.settings import KINDS
-from ocl_jax.runs import config as configs
 
 # Each flag is a shorthand for the config key of the same name.
 _HELP = {
@@ -96,7 +96,7 @@ def add_dry_run_flag(parser: argparse.ArgumentParser) -> None:
 
 def print_dry_run(config: ConfigDict, methods: Iterable[str]) -> None:
     """Print what `methods` would cost under `config`."""
-    from ocl_jax.learners.incremental.nominal import dry_run
+    from ocl_jax.runs.dry_run import dry_run
 
     if config.dataset.first_step:
         raise InputError(
@@ -134,7 +134,7 @@ def config_from(flags: argparse.Namespace) -> ConfigDict:
 
 
 def _read_config_file(argument: str) -> Any:
-    """config_flags's own loader would answer a mistake in the file with a traceback."""
+    """Return the config in FILE or FILE:TEXT. A mistake in the file is an `InputError`."""
     urls.refuse(argument, "--config")
     path, _, parameter = argument.partition(":")
     if not Path(path).is_file():

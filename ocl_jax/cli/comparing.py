@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
+from ocl_jax import config as configs
 from ocl_jax.cli import arguments
-from ocl_jax.runs import config as configs
-from ocl_jax.runs.comparing.grid import DEFAULT_METHODS, Grid
+from ocl_jax.runs.grid import DEFAULT_METHODS, Grid
+from ocl_jax.storage import layout
 
 _HELP = {
     "methods": f"Methods, with commas. Default: {','.join(DEFAULT_METHODS)}.",
@@ -71,8 +72,8 @@ def _compare(flags: argparse.Namespace) -> int:
         config.pretrain_only = True
         if not config.compare.sweep:
             raise InputError("Say what to try, as in --sweep=k=1,4,16.")
-    from ocl_jax.report.api import describe, run_comparison
-    from ocl_jax.runs.comparing.compare import best_settings
+    from ocl_jax.api import describe, run_comparison
+    from ocl_jax.runs.compare import best_settings
 
     comparison = run_comparison(config)
     if comparison.finished:
@@ -92,7 +93,7 @@ def _compare(flags: argparse.Namespace) -> int:
 
 def _report(flags: argparse.Namespace) -> None:
     from ocl_jax.report import page
-    from ocl_jax.runs.outputs.results import finished_runs
+    from ocl_jax.runs.results import finished_runs
     from ocl_jax.storage import mirror
 
     urls.refuse(flags.out or "", "--out")
@@ -108,6 +109,4 @@ def _report(flags: argparse.Namespace) -> None:
 
 
 def _show(tables: str, folder: Path) -> None:
-    from ocl_jax.report.page import PAGE
-
-    print(f"{tables}\n\nReport: {urls.shown(folder / PAGE)}")
+    print(f"{tables}\n\nReport: {urls.shown(folder / layout.REPORT)}")

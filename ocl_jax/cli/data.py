@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
-from data_pipelines.options import DataOptions
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
 from ocl_jax.cli import arguments, launch
+from ocl_jax.config import data_options
 
 
 def add_commands(commands: Any) -> None:
@@ -35,19 +35,19 @@ def add_commands(commands: Any) -> None:
 
 
 def _inspect(flags: argparse.Namespace) -> None:
-    from data_pipelines.inspection import describe
+    from data_pipelines.diagnostics.inspection import describe
     from data_pipelines.load import load
 
     config = arguments.config_from(flags)
-    dataset = load(config.data, DataOptions(**config.dataset), strict=False)
+    dataset = load(config.data, data_options(config), strict=False)
     print(describe(dataset))
-    if dataset.doubts:
-        raise InputError(dataset.doubts[0])
+    if dataset.warnings:
+        raise InputError(dataset.warnings[0])
 
 
 def _extract(flags: argparse.Namespace) -> None:
     with launch.joined(flags):
-        from ocl_jax.runs.features.extract import extract
+        from ocl_jax.runs.extract import extract
 
         rows, width = extract(arguments.config_from(flags), urls.local_path(flags.out))
     print(f"Wrote {rows:,} rows of width {width} to {flags.out}")
@@ -57,7 +57,7 @@ def _build(flags: argparse.Namespace) -> None:
     from data_pipelines.builders import build
 
     config = arguments.config_from(flags)
-    options = DataOptions(**config.dataset)
+    options = data_options(config)
     if not options.data_dir:
         raise InputError("Say where to build with --data_dir=FOLDER.")
     print(build(flags.name, flags.manual_dir, options.data_dir, options, config.max_broken))

@@ -5,8 +5,8 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from data_pipelines.errors import InputError
-from ocl_jax.storage import hosts, interrupts
+from data_pipelines.base.errors import InputError
+from ocl_jax.distributed import hosts, interrupts
 
 _HEARTBEAT_SECONDS = 30  # a dead host is noticed within this
 

@@ -15,10 +15,10 @@ from absl import flags as absl_flags
 from absl import logging as absl_logging
 from absl.flags import argparse_flags
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.cli import arguments, comparing, data, memory, predicting, running
-from ocl_jax.storage import hosts
-from ocl_jax.storage.interrupts import Interrupted
+from ocl_jax.distributed import hosts
+from ocl_jax.distributed.interrupts import Interrupted
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _STOPPED = "Stopped. The same command resumes."

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from absl import logging
 from ml_collections import ConfigDict
 
-from data_pipelines import urls
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
 from ocl_jax.cli import arguments
 
 if TYPE_CHECKING:
-    from ocl_jax.runs.classifier import Classifier
+    from ocl_jax.classifier.classifier import Classifier
 
 _SETTINGS = ("backbone", "resolution", "precision", "capacity", "method")  # fixed at creation
 _KEEP_PICTURES = "Store each taught picture, so that it can be shown and migrated."
@@ -108,7 +108,6 @@ def _add_selection(parser: argparse.ArgumentParser, label_help: str) -> None:
 
 def _selected(classifier: "Classifier", flags: argparse.Namespace) -> list[int]:
     """Return the samples that --ids and --paths name. A path stands for its living samples."""
-    from ocl_jax.runs.memories import curation
 
     texts = [each.strip() for text in flags.ids for each in text.split(",")]
     if wrong := [each for each in texts if not each.isdecimal() or len(each) > 18]:
@@ -116,45 +115,44 @@ def _selected(classifier: "Classifier", flags: argparse.Namespace) -> list[int]:
     listed = ([text] if os.path.exists(text) else next(csv.reader([text])) for text in flags.paths)
     ids = [int(each) for each in texts]
     if paths := list(itertools.chain(*listed)):
-        found = curation.ids_of_paths(classifier, paths)
-        ids += found[curation.latest(classifier).log.alive[found]].tolist()
+        ids += classifier.ids_of_paths(paths)
     return ids
 
 
 def _open(flags: argparse.Namespace, read_only: bool = False) -> "Classifier":
-    from ocl_jax.runs.classifier import Classifier
+    from ocl_jax.classifier.classifier import Classifier
 
     return Classifier.load(arguments.config_from(flags).workdir, read_only)
 
 
 def _print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    from ocl_jax.runs.outputs.tables import write_csv
+    from ocl_jax.storage.csv_files import write_csv
 
     write_csv(sys.stdout, itertools.chain([header], rows))
 
 
 def _holdings(classifier: "Classifier") -> str:
-    from ocl_jax.runs.memories.teaching import RECENT, Score
 
-    score, text = classifier.store.read(Score.of), f"The memory holds {len(classifier):,}."
+    text = f"The memory holds {len(classifier):,}."
+    score = classifier.score
     if score.scored:
         text += f"\nRunning accuracy: {score.accuracy:.1%} of {score.scored:,}"
-        text += f", and {score.recent_accuracy:.0%} of the last {RECENT}" * (score.scored > RECENT)
+        if score.scored > len(score.recent):
+            text += f", and {score.recent_accuracy:.0%} of the last {len(score.recent)}"
         text += ", each predicted before it was learned."
     return text
 
 
 def _learn(flags: argparse.Namespace) -> None:
-    from data_pipelines.stream import Features
-    from ocl_jax.runs.memories import curation, datasets
+    from ocl_jax.classifier import datasets
+    from ocl_jax.classifier.classifier import Classifier
 
     config = arguments.config_from(flags)
     dataset = datasets.load_every_row(config)
-    features = dataset.inputs if isinstance(dataset.inputs, Features) else None
-    classifier = curation.open_or_create(config, _chosen(flags, config), False, features)
+    classifier = Classifier.open_or_create(config, _chosen(flags, config), dataset=dataset)
     if flags.keep_pictures:
-        classifier.album.begin()
-    counts = datasets.teach_all(classifier, dataset, config)
+        classifier.keep_pictures()
+    counts = classifier.learn_dataset(dataset, config)
     print(
         f"Learned {counts['new']:,} new samples and corrected {counts['corrected']:,}; skipped "
         f"{counts['known']:,} known and {counts['broken']:,} broken. {_holdings(classifier)}"
@@ -162,11 +160,12 @@ def _learn(flags: argparse.Namespace) -> None:
 
 
 def _list(flags: argparse.Namespace) -> None:
-    from ocl_jax.runs.memories import curation
 
     classifier = _open(flags, read_only=True)
     if flags.samples or flags.label is not None:
-        label = None if flags.label is None else curation.known_label(classifier, flags.label)
+        label = (
+            None if flags.label is None else classifier.parse_label(flags.label, must_exist=True)
+        )
         rows = ((each.id, each.label, each.path) for each in classifier.samples(label))
         _print_table(("id", "label", "path"), rows)
     else:
@@ -177,13 +176,13 @@ def _list(flags: argparse.Namespace) -> None:
 def _relabel(flags: argparse.Namespace) -> None:
     if not (flags.ids or flags.paths or flags.label):
         raise InputError("Say what to relabel, with --ids, --paths or --label.")
-    from ocl_jax.runs.memories import curation
 
     classifier = _open(flags)
-    new, ids = curation.typed_label(classifier, flags.to), _selected(classifier, flags)
-    classes = [curation.known_label(classifier, text) for text in flags.label]
+    new = classifier.parse_label(flags.to)
+    ids = _selected(classifier, flags)
+    classes = [classifier.parse_label(text, must_exist=True) for text in flags.label]
     before = classifier.classes().get(new, 0)
-    with classifier, classifier.store.transaction():
+    with classifier, classifier.transaction():
         for old in dict.fromkeys(classes):
             classifier.rename(old, new)
         classifier.relabel(ids, new)
@@ -195,24 +194,27 @@ def _forget(flags: argparse.Namespace) -> None:
     if not (flags.ids or flags.paths or flags.label or flags.compact or flags.drop_cached):
         raise InputError("Say what to forget, with --ids, --paths or --label; or give --compact.")
     from ocl_jax.report.page import write_report
-    from ocl_jax.runs.memories import curation, datasets
-    from ocl_jax.runs.records.workdir import Workdir
     from ocl_jax.storage import mirror
+    from ocl_jax.workdir.workdir import Workdir
 
     config = arguments.config_from(flags)
-    classifier, workdir = _open(flags), Workdir(config.workdir)
+    classifier = _open(flags)
+    workdir = Workdir.open(config.workdir)
     ids = _selected(classifier, flags)
     for text in flags.label:
-        ids += [each.id for each in classifier.samples(curation.known_label(classifier, text))]
-    before, had_report = len(classifier), workdir.report.exists()
+        ids += [
+            each.id for each in classifier.samples(classifier.parse_label(text, must_exist=True))
+        ]
+    before = len(classifier)
+    had_report = workdir.report.exists()
     classifier.forget(ids)
-    dropped = flags.drop_cached and datasets.drop_cached_features(classifier, config.cache_dir)
+    dropped = classifier.drop_cached_features(config.cache_dir) if flags.drop_cached else 0
     classifier.save(compact=flags.compact)
     if had_report and not workdir.report.exists():  # it showed a forgotten photo
         write_report([workdir.path], workdir.path)
         mirror.lock_and_publish(workdir.path)
     print(f"Forgot {before - len(classifier):,} samples. The memory holds {len(classifier):,}.")
-    if classifier.album.folder:
+    if classifier.keeps_pictures:
         print("Their kept pictures are erased.")
     print(
         "Their vectors, paths and thumbnails are erased from the work directory."
@@ -221,29 +223,28 @@ def _forget(flags: argparse.Namespace) -> None:
     )
     if flags.drop_cached:
         print(f"Removed {dropped:,} rows from the feature cache.")
-    elif classifier.encoder.takes_images:
+    elif classifier.takes_images:
         print("Their features stay in the cache. --drop_cached removes them, until --compact.")
     print(_NOT_UNDONE)
 
 
 def _audit(flags: argparse.Namespace) -> None:
-    from ocl_jax.runs.memories.audit import MIN_DOUBT, Suspect, audit
 
-    least = MIN_DOUBT if flags.min_doubt is None else flags.min_doubt
-    if not 0 <= least <= 1:
-        raise InputError(f"--min_doubt is {least}. It runs from 0 to 1.")
+    if flags.min_doubt is not None and not 0 <= flags.min_doubt <= 1:
+        raise InputError(f"--min_doubt is {flags.min_doubt}. It runs from 0 to 1.")
     classifier = _open(flags, read_only=True)
-    suspects = audit(classifier.store, least)
-    _print_table(Suspect._fields, (each._replace(doubt=round(each.doubt, 4)) for each in suspects))
+    suspects = classifier.audit(flags.min_doubt)
+    rows = (suspect._replace(doubt=round(suspect.doubt, 4)) for suspect in suspects)
+    _print_table(("id", "label", "suggestion", "doubt", "path"), rows)
     logging.info("%d of %d labels are in doubt.", len(suspects), len(classifier))
 
 
 def _migrate(flags: argparse.Namespace) -> None:
-    from ocl_jax.runs.memories.migration import migrate
 
     urls.refuse(flags.to, "--to")
     config = arguments.config_from(flags)
-    classifier, gone = migrate(config, flags.to, _chosen(flags, config), flags.keep_pictures)
+    old = _open(flags, read_only=True)
+    classifier, gone = old.migrate(flags.to, config, _chosen(flags, config), flags.keep_pictures)
     print(f"Migrated to {flags.to}. {_holdings(classifier)}")
     if gone:
         print(
@@ -261,35 +262,36 @@ def _serve(flags: argparse.Namespace) -> None:
             f"The server needs {error.name}: pip install fastapi fastapi-offline uvicorn "
             "python-multipart prometheus-client, which is the extra `serve`."
         ) from None
-    from ocl_jax.runs.memories import curation
+    from ocl_jax.classifier.classifier import Classifier
 
     config, token = arguments.config_from(flags), os.environ.get("OCL_JAX_TOKEN", "")
     chosen = _chosen(flags, config)
     with launch.listen(flags.host, flags.port, token) as listener:
         if flags.read_only:
-            curation.refuse_other_settings(classifier := _open(flags, read_only=True), chosen)
+            classifier = _open(flags, read_only=True)
+            classifier.refuse_other_settings(chosen)
         else:
-            classifier = curation.open_or_create(config, chosen, flags.keep_pictures is not False)
+            classifier = Classifier.open_or_create(config, chosen, flags.keep_pictures is not False)
         if flags.keep_pictures:
-            classifier.album.begin()
+            classifier.keep_pictures()
         launch.serve(classifier, listener, token)
 
 
 def _check(flags: argparse.Namespace) -> None:
-    from ocl_jax.runs.memories import checking
-    from ocl_jax.runs.records.workdir import Workdir
+    from ocl_jax.classifier import checking
+    from ocl_jax.workdir.workdir import Workdir
 
     urls.refuse(flags.salvage or "", "--salvage")
-    workdir = Workdir(arguments.config_from(flags).workdir)
-    findings = checking.check(workdir)
-    sound = findings.living - len(findings.lost)
-    print(*findings.problems or [f"{workdir.path} is whole."], sep="\n")
-    if findings.living:
-        print(f"{sound:,} of the memory's {findings.living:,} samples are sound.")
+    workdir = Workdir.open(arguments.config_from(flags).workdir)
+    result = checking.check(workdir)
+    sound = result.living - len(result.lost)
+    print(*result.problems or [f"{workdir.path} is whole."], sep="\n")
+    if result.living:
+        print(f"{sound:,} of the memory's {result.living:,} samples are sound.")
     if flags.salvage:
-        checking.salvage(workdir, findings, Path(flags.salvage))
+        checking.salvage(workdir, result, Path(flags.salvage))
         print(f"Copied {sound:,} samples to {flags.salvage}.")
-    elif findings.problems:
+    elif result.problems:
         raise InputError(
             f"{workdir.path} is damaged. Restore it from a backup, or copy its sound samples to a "
             "new memory with --salvage=DIR."

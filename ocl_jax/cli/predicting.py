@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from absl import logging
 from ml_collections import ConfigDict
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import video
 from ocl_jax.cli import arguments
-from ocl_jax.runs.features import video
 
 if TYPE_CHECKING:
-    from ocl_jax.runs.classifier import Classifier, Prediction
+    from ocl_jax.classifier.classifier import Classifier
+    from ocl_jax.classifier.predictions import Prediction
 
 _NEAREST = ("id", "label", "similarity", "path")
 _COLUMNS = ("label", "confidence", *(f"nearest_{each}" for each in _NEAREST), "novelty")
@@ -61,18 +62,17 @@ def _predict(flags: argparse.Namespace) -> None:
     config = arguments.config_from(flags)
     videos = [path for path in flags.images or [config.data] if video.is_video(path)]
     _check_flags(flags, config, videos)
-    from ocl_jax.runs.classifier import Classifier
-    from ocl_jax.runs.memories import curation
+    from ocl_jax.classifier.classifier import Classifier
 
     classifier = Classifier.load(config.workdir, read_only=True)
-    if absent := curation.absent_classes(classifier):
+    if absent := classifier.absent_classes():
         logging.warning(
             "%d classes of the data are absent from the memory and cannot be predicted: %s. "
             "`ocl-jax learn`, or running with --remember=all, adds them.",
             len(absent),
             ", ".join(map(str, absent[:5])) + (", ..." if len(absent) > 5 else ""),
         )
-    if (videos or flags.images) and not classifier.encoder.takes_images:
+    if (videos or flags.images) and not classifier.takes_images:
         raise InputError(f"The run in {config.workdir} was on features. Give them with --data.")
     if videos:
         rows = (row for path in videos for row in _frame_rows(classifier, path, flags))
@@ -100,18 +100,18 @@ def _check_flags(flags: argparse.Namespace, config: ConfigDict, videos: list[str
 
 
 def _predict_data(classifier: "Classifier", config: ConfigDict, flags: argparse.Namespace) -> None:
-    from ocl_jax.runs.memories import datasets
+    from ocl_jax.classifier import datasets
 
-    key = "path" if classifier.encoder.takes_images else "row"
+    key = "path" if classifier.takes_images else "row"
     if flags.worth_labelling:
-        picked = datasets.worth_labelling(classifier, config, flags.worth_labelling)
+        picked = classifier.worth_labelling(config, flags.worth_labelling)
         _write_table([key], ([each.name, *_cells(each.prediction, flags)] for each in picked))
         return
     truth = datasets.true_labels(config)
     pairs, taught = collections.Counter[tuple[str, str | None]](), collections.Counter[bool]()
 
     def rows() -> Iterator[list[object]]:
-        for name, prediction, _, is_taught in datasets.predict_all(classifier, config):
+        for name, prediction, _, is_taught in classifier.predict_dataset(config):
             if prediction and name in truth:
                 label = _label(prediction, flags)
                 pairs[truth[name], None if label is None else str(label)] += 1
@@ -157,7 +157,7 @@ def _frame_rows(
 
 
 def _write_table(keys: Iterable[str], rows: Iterator[list[object]]) -> None:
-    from ocl_jax.runs.outputs.tables import write_csv
+    from ocl_jax.storage.csv_files import write_csv
 
     first = next(rows)  # an error comes before the header
     write_csv(sys.stdout, itertools.chain([[*keys, *_COLUMNS], first], rows))

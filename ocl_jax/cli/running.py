@@ -4,8 +4,9 @@ import argparse
 import sys
 from typing import Any
 
-from data_pipelines import urls
+from data_pipelines.io import urls
 from ocl_jax.cli import arguments, launch
+from ocl_jax.storage import layout
 
 _SHOWN = {
     "online_accuracy": "online accuracy",
@@ -47,27 +48,24 @@ def _run(flags: argparse.Namespace) -> None:
         return
     with launch.joined(flags):
         config = arguments.config_from(flags)
-        from ocl_jax.report.api import run
-        from ocl_jax.report.page import PAGE
+        from ocl_jax.api import run
 
         summary = run(config)
     rows = [("method", summary["method"]), ("samples", f"{summary['samples']:,}")]
     rows += [
-        (name, f"{summary[key]:.1%}")
-        for key, name in _SHOWN.items()
-        if summary.get(key) is not None
+        (name, f"{summary[key]:.1%}") for key, name in _SHOWN.items() if summary[key] is not None
     ]
     if summary["shift"]:
         rows.append(("near-future shift", f"{summary['shift']:,}"))
     rows.append(("learner's seconds", f"{summary['seconds']:.1f}"))
-    rows.append(("report", urls.shown(urls.local_path(config.workdir).resolve() / PAGE)))
+    rows.append(("report", urls.shown(urls.local_path(config.workdir).resolve() / layout.REPORT)))
     for name, value in rows:
         print(f"{name:<22}{value}")
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from ocl_jax.runs.outputs import export
-    from ocl_jax.runs.outputs.results import Results
-    from ocl_jax.runs.outputs.tables import write_csv
+    from ocl_jax.runs import export
+    from ocl_jax.runs.results import Results
+    from ocl_jax.storage.csv_files import write_csv
 
     write_csv(sys.stdout, export.rows(Results(arguments.config_from(flags).workdir)))

@@ -93,12 +93,12 @@ def anytime_accuracy(lines: Sequence[Line]) -> float | None:
     Each probe stands for the samples since the one before.
     """
     probes = [line for line in lines if line.get("probe_accuracy") is not None]
-    if any("probe_seen_accuracy" not in line for line in probes):  # an older run's
-        return None
-    if not (probes := [line for line in probes if line["probe_seen_accuracy"] is not None]):
+    probes = [line for line in probes if line["probe_seen_accuracy"] is not None]
+    if not probes:
         return None
     spans = np.diff([line["position"] for line in probes], prepend=0)
-    return float(np.average([line["probe_seen_accuracy"] for line in probes], weights=spans))
+    mean = float(np.average([line["probe_seen_accuracy"] for line in probes], weights=spans))
+    return None if np.isnan(mean) else mean
 
 
 def _lowest(values: list[Any]) -> float | None:

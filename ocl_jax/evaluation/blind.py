@@ -4,7 +4,7 @@ import numpy as np
 
 from ocl_jax.evaluation.scenarios import Arrivals
 from ocl_jax.learners.base import NONE
-from ocl_jax.learners.frozen.voting import recent_labels, vote
+from ocl_jax.learners.voting import recent_labels, vote
 
 WINDOWS = (1, 4, 8, 16, 32, 64)
 _CHUNK = 16_384

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.evaluation import loop
 from ocl_jax.evaluation.streams import ArrayStream, RevealedStream
 from ocl_jax.learners.base import NONE, Cost, Learner, Ranking, StepwiseLearner, Task
@@ -212,6 +212,7 @@ def _check_stepwise(trial: _Trial) -> None:
 
 def _check_cost(cost: Cost) -> None:
     _require(isinstance(cost, Cost), "Metered", "cost must return a Cost")
-    counts = dataclasses.astuple(cost)
-    _require(all(np.isfinite(counts)) and min(counts) >= 0, "Metered", f"{cost} is impossible")
-    _require(cost.memory_bytes > 0, "Metered", "it learned, but reports no stored bytes")
+    counts = [count for count in dataclasses.astuple(cost) if count is not None]
+    is_possible = all(0 <= count < np.inf for count in counts)
+    _require(is_possible, "Metered", f"{cost} is impossible")
+    _require(bool(cost.memory_bytes), "Metered", "it learned, but reports no stored bytes")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.evaluation import loop, metrics
 from ocl_jax.evaluation.scenarios import LabelledStream
 from ocl_jax.learners.base import NONE, Block, Learner, Stream

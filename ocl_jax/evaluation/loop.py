@@ -5,15 +5,15 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.evaluation import metrics
-from ocl_jax.learners.base import Block, Learner, Ranking, Stream
+from ocl_jax.learners.base import Block, Learner, Ranking, Stream, score_then_observe
+from ocl_jax.memory.settings import power_of_two_up_to
 
 
 class Played(NamedTuple):
@@ -25,11 +25,14 @@ class Played(NamedTuple):
 
 
 def block_size(learner: Learner, samples: int) -> int:
-    """Long enough to run fast, and short enough for a short stream to give a curve."""
+    """Return how many samples to give the learner at a time, for a stream of so many `samples`.
+
+    That is enough to run fast, and few enough for a short stream to give a curve.
+    """
     # On an accelerator one call holds several of the memory's blocks, which it then overlaps.
     most_features = 1024 if jax.default_backend() == "cpu" else 32_768
     most = most_features if learner.inputs == "features" else 256
-    return max(32, learner.label_lag, min(most, 1 << max(samples.bit_length() - 7, 0)))
+    return max(32, learner.label_lag, min(most, power_of_two_up_to(samples // 64)))
 
 
 def blocks(positions: range, size: int, cuts: Sequence[int] = ()) -> Iterator[range]:
@@ -100,14 +103,7 @@ def step(
         reveal(int(block.positions[-1]) + 1)
         return learner.step(block, ahead, shift)
 
-    def observe(samples: Block) -> None:
-        reveal(int(samples.positions[-1]) + 1)
-        learner.observe(samples)
-
-    revealing: Any = SimpleNamespace(
-        label_lag=learner.label_lag, score=learner.score, observe=observe
-    )
-    return Learner.step(revealing, block, ahead, shift)
+    return score_then_observe(learner, block, ahead, shift, reveal)
 
 
 def score(learner: Learner, test: Iterable[Block]) -> np.ndarray:

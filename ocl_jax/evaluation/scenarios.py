@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.stream import Dataset
 from ocl_jax.learners.base import NONE, Block, Stream
 
@@ -37,8 +37,8 @@ class Scenario:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
-        """Return the scenario of `config`, which may lack its keys."""
-        return cls(**{key: config[key] for key in (*KEYS, "seed") if key in config})
+        """Return the scenario of `config`."""
+        return cls(**{key: config[key] for key in (*KEYS, "seed")})
 
     @property
     def lag(self) -> int:

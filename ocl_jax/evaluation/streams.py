@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Block, Stream
 from ocl_jax.memory.hashes import hash_rows
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.orders import classes_per_step
 
 

@@ -134,15 +134,11 @@ class Ranking:
         return cls(classes, scores, np.concatenate(unlisted))
 
 
-class _Unreported(int):
-    """The default of a count in `Cost`. It computes as 0, but differs in type from a reported 0."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Cost:
     """A learner's own use so far; the run adds the time, the backbone and the embedder.
 
-    A count that is left out shows as unknown, so give 0 where it is 0.
+    A count that is left out is None, and shows as unknown. So give 0 where it is 0.
 
     Args:
         parameters: Learned numbers.
@@ -151,10 +147,15 @@ class Cost:
         flops: An estimate, for learning and one prediction a sample.
     """
 
-    parameters: int = _Unreported()
-    updates: int = _Unreported()
-    memory_bytes: int = _Unreported()
-    flops: float = _Unreported()
+    parameters: int | None = None
+    updates: int | None = None
+    memory_bytes: int | None = None
+    flops: float | None = None
+
+    def plus(self, other: "Cost") -> "Cost":
+        """Return the sum of both costs. A count that either leaves out stays unknown."""
+        pairs = zip(dataclasses.astuple(self), dataclasses.astuple(other), strict=True)
+        return Cost(*(None if a is None or b is None else a + b for a, b in pairs))
 
 
 def reported(cost: Cost) -> dict[str, Any]:
@@ -164,13 +165,13 @@ def reported(cost: Cost) -> dict[str, Any]:
     {'parameters': 10, 'updates': 0, 'memory_bytes': None, 'flops': None}
     """
     return {
-        name: None if isinstance(count, _Unreported) else np.asarray(count).item()
+        name: None if count is None else np.asarray(count).item()
         for name, count in dataclasses.asdict(cost).items()
     }
 
 
 class Learner(abc.ABC):
-    """A continual learner. `check_learner` tests one; docs/adding-a-method.md has an example.
+    """A continual learner. `check_learner` tests one; docs/writing-a-method.md has an example.
 
     Attributes:
         inputs: "features", the embedder's output; or "images", uint8 arrays.
@@ -236,15 +237,7 @@ class Learner(abc.ABC):
         Returns:
             The rankings of `block` and of `ahead`.
         """
-        now, later, start = [], [], 0
-        while start < len(block):
-            stop = start + self.label_lag - int(block.positions[start]) % self.label_lag
-            now.append(self.score(block[start:stop].unlabelled(), 0))
-            if start < len(ahead):
-                later.append(self.score(ahead[start:stop], shift))
-            self.observe(block[start:stop])
-            start = stop
-        return Ranking.join(now), Ranking.join(later)
+        return score_then_observe(self, block, ahead, shift)
 
     def diagnostics(self) -> State:
         """Return JSON values worth logging, such as a setting that tunes itself."""
@@ -252,6 +245,31 @@ class Learner(abc.ABC):
 
     def saved(self) -> None:  # noqa: B027
         """Called after each checkpoint, so that files only older checkpoints need can go."""
+
+
+def score_then_observe(
+    learner: Learner,
+    block: Block,
+    ahead: Block,
+    shift: int,
+    reveal: Callable[[int], None] = lambda count: None,
+) -> tuple[Ranking, Ranking]:
+    """Do `Learner.step` the plain way, one group of `label_lag` samples at a time.
+
+    `reveal` is told how many of the stream's labels have been given, just before each group is.
+    """
+    now, later = [], []
+    start = 0
+    while start < len(block):
+        stop = start + learner.label_lag - int(block.positions[start]) % learner.label_lag
+        group = block[start:stop]
+        now.append(learner.score(group.unlabelled(), 0))
+        if start < len(ahead):
+            later.append(learner.score(ahead[start:stop], shift))
+        reveal(int(group.positions[-1]) + 1)
+        learner.observe(group)
+        start = stop
+    return Ranking.join(now), Ranking.join(later)
 
 
 class StepwiseLearner(Learner):

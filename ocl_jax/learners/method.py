@@ -1,7 +1,8 @@
 """How a method describes itself to the config and the command line."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ocl_jax.learners.base import Learner
 from ocl_jax.learners.settings import Settings
@@ -17,8 +18,9 @@ class Entry:
             order, and then `keys` by name.
         settings: The config sections that the method reads.
         keys: The top-level config keys that it reads. A run adds `data_kind`, `blind_windows`
-            and `config`, which is the whole config.
+            and `backbone_configs`. `config` is the whole config.
         scaled: Whether it goes behind the online scaler when the config's `scale` is on.
+        inner: For a method that runs another, returns that one's name, given the config.
     """
 
     title: str
@@ -26,6 +28,7 @@ class Entry:
     settings: tuple[type[Settings], ...] = ()
     keys: tuple[str, ...] = ()
     scaled: bool = False
+    inner: Callable[[Mapping[str, Any]], str] | None = None
 
     @property
     def sections(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """From a method's name and the config to a learner.
 
-Each family's `methods` module maps names to "module:ENTRY", so listing the methods imports none
+The tables here map each name to the place of its `Entry`, so listing the methods imports none
 of them. A name with a colon is a user's own: a `Learner` class, or a factory of a functional or a
 replay method.
 """
@@ -12,15 +12,48 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Learner, StepwiseLearner
-from ocl_jax.learners.frozen import methods as frozen
-from ocl_jax.learners.incremental import methods as incremental
 from ocl_jax.learners.method import Entry
-from ocl_jax.learners.replay import methods as replay
 
-METHODS = frozen.METHODS | replay.METHODS | incremental.METHODS
-_METHOD_KEYS = (  # only methods read them
+FROZEN = {
+    "acm": "knn.acm:ENTRY",
+    "hybrid": "knn.hybrid.learner:ENTRY",
+    "blind": "frozen.blind:ENTRY",
+    "head": "frozen.head:ENTRY",
+    "ncm": "frozen.ncm:ENTRY",
+    "slda": "frozen.slda:ENTRY",
+    "logistic": "frozen.linear:LOGISTIC",
+    "svm": "frozen.linear:SVM",
+    "ranpac": "frozen.ranpac:ENTRY",
+    "randumb": "frozen.randumb:ENTRY",
+    "arf": "frozen.arf:ENTRY",
+    "emt": "frozen.emt:ENTRY",
+}
+REPLAY = {
+    name: f"replay.{name}:ENTRY"
+    for name in (
+        *("finetune", "er", "mir", "ace", "lwf", "rwalk"),
+        *("gss", "er_ring", "cbrs", "infors", "ocs"),
+        *("hal", "cope", "aml", "der_plus_plus"),
+        *("gdumb", "clib", "polrs", "adrep"),
+    )
+}
+INCREMENTAL = {
+    name: f"incremental.{name}:ENTRY"
+    for name in (
+        *("offline", "icarl", "end_to_end", "bic", "wa"),
+        *("der", "der_pruned", "simple_der", "remind"),
+    )
+} | {
+    "base": "incremental.frozen_base:ENTRY",
+    "acm_base": "incremental.frozen_base:ACM_ENTRY",
+    "hybrid_base": "incremental.frozen_base:HYBRID_ENTRY",
+    "slda_base": "incremental.frozen_base:SLDA_ENTRY",
+}
+METHODS = FROZEN | REPLAY | INCREMENTAL
+
+_METHOD_KEYS = (  # top-level config keys that only methods read
     *("k", "memory", "exact_match", "index", "scale", "options"),
     *("metric", "capacity", "eviction"),
 )
@@ -35,7 +68,7 @@ def find(name: str) -> Entry:
         raise InputError(
             f"Unknown method {name!r}. Choose from {', '.join(METHODS)}, or give module:Class."
         )
-    return pkgutil.resolve_name(METHODS[name])
+    return _built_in(METHODS[name])
 
 
 def title(name: str) -> str:
@@ -46,7 +79,7 @@ def title(name: str) -> str:
 def defaults() -> dict[str, dict[str, Any]]:
     """Return every method's config sections with their defaults. This imports every method."""
     settings = [each for name in METHODS for each in find(name).settings]
-    settings += map(pkgutil.resolve_name, incremental.OTHER_SETTINGS)
+    settings.append(_built_in("incremental.nominal:NominalSettings"))
     return {each.section: each.defaults() for each in dict.fromkeys(settings)}
 
 
@@ -60,7 +93,23 @@ def unused_keys(name: str) -> set[str]:
     entry = find(name)
     if "config" in entry.keys:
         return set()
-    return method_keys() - {*entry.keys, *entry.sections, *(["scale"] if entry.scaled else [])}
+    return method_keys() - _own_keys(entry)
+
+
+def keys_without_effect(config: Mapping[str, Any]) -> set[str]:
+    """Return those of `method_keys` that cannot change a run of `config`.
+
+    Unlike `unused_keys`, this also looks at the method that runs inside another.
+    """
+    entry = find(config["method"])
+    read = _own_keys(entry)
+    if entry.inner:
+        read |= _own_keys(find(entry.inner(config)))
+    return method_keys() - read
+
+
+def _own_keys(entry: Entry) -> set[str]:
+    return {*entry.keys, *entry.sections, *(["scale"] if entry.scaled else [])}
 
 
 def options_taken(name: str, options: Iterable[str]) -> set[str]:
@@ -89,13 +138,13 @@ def build(name: str, config: Mapping[str, Any]) -> Learner:
     if name not in METHODS:
         _check_options(name, config["options"])
     settings = (each.from_dict(config.get(each.section, {})) for each in entry.settings)
-    learner = entry.make(*settings, **{key: config[key] for key in entry.keys})
+    learner = entry.make(*settings, **{key: config[key] for key in entry.keys if key in config})
     return behind_scaler(learner) if entry.scaled and config["scale"] else learner
 
 
 def behind_scaler(learner: Learner) -> Learner:
     """Return `learner`, given scaled features of unit length in place of the embedder's own."""
-    from ocl_jax.learners.frozen.scaler import Scaled
+    from ocl_jax.learners.scaler import Scaled
 
     if learner.inputs != "features" or isinstance(learner, StepwiseLearner):
         raise InputError(
@@ -114,8 +163,12 @@ def _user_entry(name: str) -> Entry:
     if isinstance(found, type):
         scaled = issubclass(found, Learner) and found.wants_scaler
         return Entry(name, lambda options: found(**options), keys=("options",), scaled=scaled)
-    family: Any = frozen if _is_functional(found) else replay
-    return pkgutil.resolve_name(family.USER_ENTRY)(name, found)
+    module = "frozen.runner" if _is_functional(found) else "replay.entries"
+    return _built_in(f"{module}:user_entry")(name, found)
+
+
+def _built_in(place: str) -> Any:
+    return pkgutil.resolve_name(f"ocl_jax.learners.{place}")
 
 
 def _load(name: str) -> Callable[..., Any]:

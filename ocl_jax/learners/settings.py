@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError, require, require_choice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Settings:
     Fading(rate=0.1, milestones=(30, 60))
     >>> Fading(rate=2)
     Traceback (most recent call last):
-    data_pipelines.errors.InputError: fading.rate is 2, but must be at most 1.
+    data_pipelines.base.errors.InputError: fading.rate is 2, but must be at most 1.
     """
 
     section: ClassVar[str]
@@ -80,30 +80,28 @@ class Settings:
 def _checked(key: str, value: Any, annotation: Any) -> Any:
     """Return `value` as the annotated type, or raise InputError."""
 
-    def require(condition: bool, wanted: str) -> None:
-        if not condition:
-            raise InputError(f"{key} is {value!r}, but must be {wanted}.")
+    def need(condition: bool, wanted: str) -> None:
+        require(condition, key, value, wanted)
 
     is_annotated = typing.get_origin(annotation) is Annotated
     kind, *rules = typing.get_args(annotation) if is_annotated else [annotation]
     result = value
     if typing.get_origin(kind) is Literal:
-        choices = typing.get_args(kind)
-        require(value in choices, f"one of: {', '.join(map(str, choices))}")
+        require_choice(key, value, typing.get_args(kind))
     elif kind == Counts:
         words = [word.strip() for word in str(value).strip("()[]").split(",") if word.strip()]
         are_counts = all(word.isdecimal() and int(word) > 0 for word in words)
-        require(are_counts, "positive whole numbers with commas, such as 30,60")
+        need(are_counts, "positive whole numbers with commas, such as 30,60")
         result = tuple(map(int, words))
     elif kind in (int, float):
         is_number = isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
-        require(is_number, "a number, 0 or more")
-        require(kind is float or value == int(value), "a whole number")
+        need(is_number, "a number, 0 or more")
+        need(kind is float or value == int(value), "a whole number")
         result = kind(value)
     elif kind is bool:
-        require(value in (True, False), "true or false")
+        need(value in (True, False), "true or false")
     else:
-        require(isinstance(value, kind), "text" if kind is str else f"a {kind.__name__}")
+        need(isinstance(value, kind), "text" if kind is str else f"a {kind.__name__}")
     for rule in rules:
-        require(rule.holds(result), rule.wanted)
+        need(rule.holds(result), rule.wanted)
     return result

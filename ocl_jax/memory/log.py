@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ocl_jax.storage import interrupts
+from ocl_jax.distributed import interrupts
 from ocl_jax.storage.columns import Column
 from ocl_jax.storage.files import DamagedError
 from ocl_jax.storage.plain import State
@@ -18,8 +18,8 @@ _COPIES_IN_FULL = 8
 _CHUNK = 65_536
 
 
-class Extent(NamedTuple):
-    """All that has happened to a log. Rows never change, so this says what it holds."""
+class LogPosition(NamedTuple):
+    """A moment in a log's history. Rows never change, so this says all that the log held then."""
 
     length: int
     forgotten: np.ndarray  # ids, in the order of forgetting
@@ -27,15 +27,14 @@ class Extent(NamedTuple):
     relabelled: np.ndarray  # (n, 2): an id and its new label, in the order of relabelling
 
     @classmethod
-    def of(cls, state: State | None) -> "Extent":
-        none = np.empty((0, 2), np.int64)
+    def of(cls, state: State | None) -> "LogPosition":
+        """Return the position in a log's stored `state`; for None, that of an empty log."""
         if not state:
-            return cls(0, none[:, 0], 0, none)
-        return cls(
-            state["length"], state["forgotten"], state["erased"], state.get("relabelled", none)
-        )
+            return cls(0, np.empty(0, np.int64), 0, np.empty((0, 2), np.int64))
+        return cls(*(state[field] for field in cls._fields))
 
-    def continues(self, earlier: "Extent") -> bool:
+    def continues(self, earlier: "LogPosition") -> bool:
+        """Tell whether a log at `earlier` could have come to this position."""
         return (
             self.length >= earlier.length
             and self.erased >= earlier.erased
@@ -50,27 +49,37 @@ def log_files(dim: int) -> dict[str, DTypeLike]:
 
 
 class SampleLog:
-    """Row i is sample i. A forgotten row stays in place; an erased one is zeros, too."""
+    """Every sample's vector, label and hash. A sample's id is its row.
 
-    def __init__(self, dim: int, folder: Path | None, state: State | None = None) -> None:
-        self.dim, self.folder = dim, folder
-        extent = Extent.of(state)
-        on_disk = 0 if state and "vectors" in state else extent.length
+    A forgotten row stays in place, and is no longer `alive`. An erased one is also zeroed.
+
+    Args:
+        dim: The width of the vectors.
+        folder: Holds the files. With None the rows are in RAM.
+        state: What the method `state` returned. With None the log is empty.
+    """
+
+    def __init__(self, dim: int, folder: Path | None = None, state: State | None = None) -> None:
+        self.dim = dim
+        self.folder = folder
+        position = LogPosition.of(state)
+        holds_rows = state is not None and "vectors" in state  # as that of a log in RAM does
+        on_disk = 0 if holds_rows else position.length
         self._vectors, self._records = (
             Column(row, folder and folder / name, on_disk) for name, row in log_files(dim).items()
         )
-        if state and "vectors" in state:
+        if state and holds_rows:
             self._vectors.append(state["vectors"])
             self._records.append(state["records"].view(RECORD))
-        self.rewind(extent)
+        self.rewind(position)
         self.verify(0)
 
     def __len__(self) -> int:
         return len(self._alive)
 
     @property
-    def extent(self) -> Extent:
-        return Extent(len(self), self.forgotten, self._erased_count, self._relabelled)
+    def position(self) -> LogPosition:
+        return LogPosition(len(self), self.forgotten, self._erased_count, self._relabelled)
 
     @property
     def forgotten(self) -> np.ndarray:
@@ -86,7 +95,7 @@ class SampleLog:
 
     @property
     def labels(self) -> np.ndarray:
-        """Those of the records, but for samples that were relabelled."""
+        """The current class code of each sample. The records keep the one that it came with."""
         return self._labels.rows
 
     @property
@@ -102,13 +111,15 @@ class SampleLog:
         return self.forgotten[: self._erased_count]
 
     def take_vectors(self, ids: np.ndarray) -> np.ndarray:
+        """Return the vectors of scattered `ids`; see `Column.take`."""
         return self._vectors.take(ids)
 
     def labels_of(self, ids: np.ndarray) -> np.ndarray:
-        """Return -1 for an absent neighbour, so that padding never votes."""
+        """Return the class codes of `ids`. The id -1 gives -1, so that padding never votes."""
         return np.where(ids < 0, -1, self.labels[ids] if len(self) else -1)
 
     def living(self, start: int, stop: int | None = None) -> np.ndarray:
+        """Return the ids from `start` up to `stop` that are not forgotten."""
         return start + np.flatnonzero(self.alive[start:stop])
 
     def worth_indexing(self, ids: np.ndarray) -> np.ndarray:
@@ -117,7 +128,8 @@ class SampleLog:
         Thousands of copies would trap a search among themselves.
         """
         copies = self.records["copies"][ids]
-        ids = ids[(copies < _COPIES_IN_FULL) | (copies & (copies - 1) == 0)]
+        is_power_of_two = copies & (copies - 1) == 0
+        ids = ids[(copies < _COPIES_IN_FULL) | is_power_of_two]
         if self._erased_count and not self.alive[ids].all():
             return ids[~np.isin(ids, self.erased)]
         return ids
@@ -141,7 +153,7 @@ class SampleLog:
         self._forgotten.append(ids)
 
     def relabel(self, pairs: np.ndarray) -> None:
-        """Take (n, 2) ids and labels, of which the last for an id stands."""
+        """Give samples other labels. `pairs` is (n, 2): an id and a label. The last one wins."""
         ids, last = np.unique(pairs[::-1, 0], return_index=True)
         self.labels[ids] = pairs[::-1, 1][last]
         self._relabelled: np.ndarray = np.concatenate([self._relabelled, pairs])
@@ -154,25 +166,28 @@ class SampleLog:
             column.trim()
         self._erased_count: int = len(ids)
 
-    def rewind(self, extent: Extent) -> None:
-        """Go back to an earlier extent, from any point within a change."""
-        self._vectors.rewind(extent.length)
-        self._records.rewind(extent.length)
-        self._alive, self._labels, self._forgotten = Column(bool), Column("i4"), Column("i8")
-        self._erased_count, self._relabelled = extent.erased, extent.relabelled[:0]
-        self._apply(extent)
+    def rewind(self, position: LogPosition) -> None:
+        """Go back to an earlier position, from any point within a change."""
+        self._vectors.rewind(position.length)
+        self._records.rewind(position.length)
+        self._alive = Column(bool)
+        self._labels = Column("i4")
+        self._forgotten = Column("i8")
+        self._erased_count = position.erased
+        self._relabelled = position.relabelled[:0]
+        self._apply(position)
 
-    def catch_up(self, extent: Extent) -> None:
+    def catch_up(self, position: LogPosition) -> None:
         """Take in what another writer has appended, forgotten and relabelled."""
         start = len(self)
-        self._vectors = self._vectors.extended(extent.length)
-        self._records = self._records.extended(extent.length)
-        self._apply(extent)
+        self._vectors = self._vectors.extended(position.length)
+        self._records = self._records.extended(position.length)
+        self._apply(position)
         self.verify(start)
 
     def continues(self, earlier: "SampleLog") -> bool:
         """Tell whether this log is the other one, or that with more events."""
-        if not self.extent.continues(earlier.extent):
+        if not self.position.continues(earlier.position):
             return False
         return (
             (self.records[: len(earlier)] == earlier.records) | ~self.alive[: len(earlier)]
@@ -199,33 +214,42 @@ class SampleLog:
         self._vectors.sync()
         self._records.sync()
 
+    def forgotten_hashes(self) -> np.ndarray:
+        """Return the hashes of inputs that are forgotten, not erased, and have no living copy."""
+        living_or_erased = np.append(self.hashes[self.alive], np.uint64(0))
+        return np.setdiff1d(self.hashes[self.forgotten], living_or_erased)
+
     def state(self, with_rows: bool) -> State:
+        """Return the log's position as plain data, and if asked the rows too."""
         rows = {"vectors": self.vectors, "records": self.records.view(np.uint8)}
-        return self.extent._asdict() | (rows if with_rows else {})
+        return self.position._asdict() | (rows if with_rows else {})
 
     def verify(self, start: int) -> None:
-        for first in range(start, len(self) if self.folder else 0, _CHUNK):
+        """Raise `DamagedError` if a living row on disk, from `start` on, fails its checksum."""
+        if not self.folder:
+            return
+        for first in range(start, len(self), _CHUNK):
             interrupts.stop_if_abandonable()
             rows = slice(first, first + _CHUNK)
             wrong = (
                 checksums(self.vectors[rows], self.records[rows]) != self.records[rows]["checksum"]
             )
-            if self.folder and (bad := np.flatnonzero(wrong & self.alive[rows])).size:
+            if (bad := np.flatnonzero(wrong & self.alive[rows])).size:
                 raise DamagedError(
                     self.folder / "vectors.bin",
                     f"sample {first + bad[0]} does not match its checksum in records.bin",
                 )
 
-    def _apply(self, extent: Extent) -> None:
-        """Bring what is kept in RAM up to an extent whose rows are there."""
+    def _apply(self, position: LogPosition) -> None:
+        """Bring what is kept in RAM up to an position whose rows are there."""
         self._labels.append(self.records["label"][len(self) :])
-        self._alive.append(np.ones(extent.length - len(self), bool))
-        self.forget(extent.forgotten[len(self.forgotten) :])
-        self.relabel(extent.relabelled[len(self._relabelled) :])
+        self._alive.append(np.ones(position.length - len(self), bool))
+        self.forget(position.forgotten[len(self.forgotten) :])
+        self.relabel(position.relabelled[len(self._relabelled) :])
 
 
 def checksums(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:
-    """One CRC-32 a sample, so that erasing one leaves the others' valid."""
+    """Return a CRC-32 for each sample, so that erasing one leaves the others valid."""
     fields = records.view(np.uint8).reshape(len(records), -1)[:, :-4]
     rows = np.concatenate([np.ascontiguousarray(vectors).view(np.uint8), fields], axis=1)
     return np.fromiter(map(zlib.crc32, rows), np.uint32, len(rows))

@@ -1,16 +1,16 @@
 """The memory: an index over the complete blocks of a log, and a tail that is searched exactly."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from ocl_jax.memory import guard, kinds, neighbours, snapshots
-from ocl_jax.memory.guard import Guard
+from ocl_jax.memory import neighbours, search_width
 from ocl_jax.memory.hashes import HashTable
-from ocl_jax.memory.index import ApproximateIndex
-from ocl_jax.memory.log import RECORD, Extent, SampleLog
+from ocl_jax.memory.indexes import kinds, snapshots
+from ocl_jax.memory.indexes.index import ApproximateIndex
+from ocl_jax.memory.log import RECORD, LogPosition, SampleLog
 from ocl_jax.memory.neighbours import Neighbours
+from ocl_jax.memory.search_width import SearchWidthController
 from ocl_jax.memory.settings import MemorySettings, block_around
 from ocl_jax.storage.columns import Column
 from ocl_jax.storage.plain import State
@@ -18,17 +18,21 @@ from ocl_jax.storage.plain import State
 _SCAN_CHUNK = 8192
 
 
-class Mark(NamedTuple):
-    """A moment that a memory can go back to. All else in it is derived from this and the log."""
-
-    extent: Extent
-    guard: Guard
-
-
 class Memory:
-    """Append up to the end of `block`, and search as of any moment; then `check` and `seal` it.
+    """Finds the nearest samples of a log, as of any moment in its history.
 
-    After an exception within a change, `rewind` makes it whole again.
+    Samples arrive in blocks. Complete blocks are in the index, and the rest, the tail, is scanned.
+    Whoever fills a block calls `tune_search_width` and then `seal`. Everything here but the search
+    width is derived from the log, so after an exception `rewind` makes it whole again.
+
+    Args:
+        log: The samples.
+        kind: The index, as in `settings.KINDS`.
+        settings: Those of the index.
+        seed: Fixes the index's random choices.
+        metric: "cosine" or "euclidean".
+        state: The stored memory that `log` was opened with; None for a new one.
+        expected: How many samples may come in all, if that is known.
     """
 
     def __init__(
@@ -41,53 +45,60 @@ class Memory:
         state: State | None = None,
         expected: int = 0,
     ) -> None:
-        """`state` is the one that `log` was opened with. `expected` samples may come in all."""
-        self.log, self.kind, self.settings = log, kind, settings
-        self._seed, self._metric, self.expected = seed, metric, expected
-        self.snapshot: State | None = state and state["snapshot"]
+        self.log = log
+        self.kind = kind
+        self.settings = settings
+        self.expected = expected
+        self._seed = seed
+        self._metric = metric
+        self.index_snapshot: State | None = state["snapshot"] if state else None
         self._index_is_whole = False
         self._derive()
-        first_width = settings.search_width or getattr(self.index, "first_width", 0)
-        self.guard = Guard(**state["guard"]) if state else Guard(first_width)
+        if state:
+            self.controller = SearchWidthController(**state["search_width"])
+        else:
+            self.controller = SearchWidthController(settings.search_width or self.index.first_width)
 
     def __len__(self) -> int:
         return len(self.log) - len(self.log.forgotten)
 
     @property
-    def mark(self) -> Mark:
-        return Mark(self.log.extent, self.guard)
-
-    @property
     def width(self) -> int:
-        return round(self.guard.width)
+        """The width at which an approximate index searches now."""
+        return round(self.controller.width)
 
     @property
-    def room(self) -> int:
-        return self.block.stop - len(self.log)
+    def block_is_full(self) -> bool:
+        return len(self.log) == self.block.stop
 
     def append(self, vectors: np.ndarray, labels: np.ndarray, hashes: np.ndarray) -> None:
-        rounded, start = vectors.astype(np.float16, copy=False), len(self.log)
-        self.log.append(rounded, labels, hashes, self._hashes.count(hashes) + _repeats(hashes))
+        """Store samples in half precision. They must not reach past the end of the block."""
+        start = len(self.log)
+        rounded = vectors.astype(np.float16, copy=False)
+        earlier_copies = self._hashes.count(hashes) + _repeats(hashes)
+        self.log.append(rounded, labels, hashes, earlier_copies)
         self._hashes.add(hashes, np.arange(start, len(self.log)))
         if self.index.is_causal:
             self.index.extend(len(self.log))
         else:
             self._tail.append(rounded)
 
-    def check(self) -> None:
-        """Let the guard try an approximate index on the full block."""
+    def tune_search_width(self) -> None:
+        """Check an approximate index on some samples of the full block, and adjust its width."""
         index, log = self.index, self.log
         if not isinstance(index, ApproximateIndex) or not index.size:
             return
-        ids = guard.sample_block(self.block, guard.checked_share(self.block.start), self._seed)
+        share = search_width.checked_share(self.block.start)
+        ids = search_width.sample_block(self.block, share, self._seed)
         ids = ids[log.alive[ids]]
         queries, labels = log.vectors[ids].astype(np.float32), log.labels[ids]
         usual = self._search(queries, 1, ids, self.width).ids[:, 0]
-        wide = self._search(queries, 1, ids, self.width * guard.WIDER).ids[:, 0]
+        wide = self._search(queries, 1, ids, self.width * search_width.WIDER).ids[:, 0]
         missed = (log.labels_of(wide) == labels) & (log.labels_of(usual) != labels)
         fixed = self.settings.search_width
         limits = (fixed, fixed) if fixed else (index.least_width, index.most_width)
-        self.guard = self.guard.after(missed, usual == wide, self.settings.agreement, *limits)
+        target = self.settings.agreement
+        self.controller = self.controller.after(missed, usual == wide, target, *limits)
 
     def seal(self) -> None:
         """Move the complete blocks into the index, and open the one that holds the log's end."""
@@ -105,65 +116,92 @@ class Memory:
     ) -> Neighbours:
         """Return the k nearest living samples; query i sees the ids below `visible[i]`.
 
-        An approximate index searches `breadth` times wider than its guard asks.
+        An approximate index searches `breadth` times wider than usual.
         """
         return self._search(queries, k, visible, self.settings.search_width or breadth * self.width)
 
-    def newest_copy(self, hashes: np.ndarray, visible: np.ndarray) -> np.ndarray:
-        """Return the newest living id below `visible` that has each hash, or -1."""
-        return self._hashes.newest(hashes, visible)
+    def search_others(
+        self, ids: np.ndarray, queries: np.ndarray, k: int, visible: np.ndarray, breadth: int = 1
+    ) -> Neighbours:
+        """Search for the stored samples `ids`, leaving out each one and its copies.
+
+        Those that are left out stay as gaps among the k columns, with the id -1.
+        """
+        found = self.search(queries, k, visible, breadth)
+        is_copy = self.log.hashes[found.ids] == self.log.hashes[ids, None]
+        return Neighbours(
+            np.where(is_copy, -1, found.ids), np.where(is_copy, -np.inf, found.similarities)
+        )
+
+    def find_copies(self, hashes: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
+        """Return the newest living id that has each hash, or -1 if the input is not known.
+
+        With `visible`, hash i is looked for among the ids below `visible[i]`.
+        """
+        return self._hashes.newest(hashes, len(self.log) if visible is None else visible)
 
     def forget(self, ids: np.ndarray) -> None:
+        """Leave the living samples `ids` out of every later search."""
         self.log.forget(ids)
         self._drop_forgotten()
 
     def erase_forgotten(self) -> None:
-        self._index_is_whole, self.snapshot = False, None
+        """Zero the forgotten rows in the log, and build the index again without them."""
+        self._index_is_whole = False
+        self.index_snapshot = None
         self.log.erase(self.log.forgotten)
         self._derive()
 
-    def rewind(self, mark: Mark) -> None:
-        self.log.rewind(mark.extent)
-        self.guard = mark.guard
+    def rewind(self, position: LogPosition, controller: SearchWidthController) -> None:
+        """Go back to an earlier moment, from any point within a change."""
+        self.log.rewind(position)
+        self.controller = controller
         self._derive()
 
     def catch_up(self, state: State) -> None:
         """Move on to a later state that another writer saved, with no more rows erased."""
         start, forgotten = len(self.log), len(self.log.forgotten)
-        self.log.catch_up(Extent.of(state["log"]))
-        self.guard, self.snapshot = Guard(**state["guard"]), state["snapshot"]
-        if self.snapshot and self.snapshot["size"] > self.index.size:
+        self.log.catch_up(LogPosition.of(state["log"]))
+        self.controller = SearchWidthController(**state["search_width"])
+        self.index_snapshot = state["snapshot"]
+        if self.index_snapshot and self.index_snapshot["size"] > self.index.size:
             self._new_index()  # reading it is quicker than repeating a retraining
         self.seal()
         self._add_hashes(start)
         if len(self.log.forgotten) > forgotten:
             self._drop_forgotten()
 
-    def write_snapshot(self, folder: Path) -> State | None:
+    def write_index_snapshot(self, folder: Path) -> State | None:
         """Write the index to the folder if it has grown enough; return the snapshot that counts."""
         if folder != self.log.folder:
             return snapshots.refresh(self.index, folder, None)
-        self.snapshot = snapshots.refresh(self.index, folder, self.snapshot)
-        return self.snapshot
+        self.index_snapshot = snapshots.refresh(self.index, folder, self.index_snapshot)
+        return self.index_snapshot
+
+    def remove_older_index_snapshots(self) -> None:
+        """Delete the snapshots on disk that the newest checkpoint does not name."""
+        if self.log.folder:
+            snapshots.remove_others(self.log.folder, self.index_snapshot)
 
     def stored_bytes(self) -> int:
         return len(self.log) * (2 * self.log.dim + RECORD.itemsize) + self.index.stored_bytes()
 
     def search_flops(self) -> float:
+        """Estimate the arithmetic of one query in the current block."""
         if self.index.is_causal:
             return self.index.search_flops(0)
         indexed = self.index.search_flops(self.width) if self.index.size else 0
         return indexed + 2.0 * self.log.dim * (len(self._tail) - len(self.block) / 2)
 
     def diagnostics(self) -> State:
-        checks = self.guard.checks
+        checks = self.controller.checks
         return {
             "memory": self.kind,
             "stored": len(self),
             "search_width": self.width or None,
             "checks": checks,
-            "agreement": 1 - self.guard.misses / checks if checks else None,
-            "same_neighbour": self.guard.same_neighbour / checks if checks else None,
+            "agreement": 1 - self.controller.misses / checks if checks else None,
+            "same_neighbour": self.controller.same_neighbour / checks if checks else None,
             **self.index.diagnostics(),
         }
 
@@ -181,11 +219,14 @@ class Memory:
         self._add_hashes(0)
 
     def _new_index(self) -> None:
-        self._index_is_whole, folder = False, self.log.folder
+        self._index_is_whole = False
+        folder = self.log.folder
         self._tail = Column((np.float64, (self.log.dim,)))
         self.index = kinds.index_class(self.kind)(self.log, self.settings, self._seed, self._metric)
         self.index.reserve(self.expected)
-        self.snapshot = snapshots.restore(self.index, folder, self.snapshot) if folder else None
+        self.index_snapshot = (
+            snapshots.restore(self.index, folder, self.index_snapshot) if folder else None
+        )
 
     def _add_hashes(self, start: int) -> None:
         ids = self.log.living(start)
@@ -213,7 +254,7 @@ class Memory:
         return neighbours.unpack(keys)
 
     def _is_mostly_forgotten(self) -> bool:
-        """Then scanning the few that live is quicker than an index, which passes over them all."""
+        """Tell whether so few samples live that scanning them is quicker than the index."""
         living = self.block.start - len(self.log.forgotten)  # the same for a whole block
         is_few = living < min(self.block.start // 16, _SCAN_CHUNK)
         return is_few and self.kind != "scan" and not self.index.on_accelerator
@@ -228,7 +269,7 @@ class Memory:
         keys = neighbours.best(k, keys)
         short = np.flatnonzero(found < min(k, before - (self.log.forgotten < before).sum()))
         if len(short) and 0 < width < before // 64:
-            wider = self._search_index(queries[short], k, width * guard.WIDER, before)
+            wider = self._search_index(queries[short], k, width * search_width.WIDER, before)
             keys[short] = neighbours.best(k, wider)
         elif len(short):
             keys[short] = self._scan_log(queries[short], k, range(before), visible[short])

@@ -3,7 +3,7 @@
 A key is one int64: the similarity's float32 bits, reordered to compare as numbers, above the id.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,22 +17,26 @@ class Neighbours(NamedTuple):
     similarities: np.ndarray
 
     def part(self, rows: slice, k: int) -> "Neighbours":
+        """Return the k nearest of some queries."""
         return Neighbours(self.ids[rows, :k], self.similarities[rows, :k])
 
+    def without_gaps(self) -> "Neighbours":
+        """Return the same neighbours with the absent ones moved to the end of each row."""
+        order = np.argsort(self.ids < 0, axis=1, kind="stable")
+        return Neighbours(*(np.take_along_axis(part, order, axis=1) for part in self))
 
-def similarities(queries: np.ndarray, vectors: np.ndarray, metric: str) -> np.ndarray:
+
+def similarities(queries: Any, vectors: Any, metric: str) -> Any:
     """Compare (q, dim) queries with (n, dim) vectors, or each with its own (q, n, dim).
 
-    A Euclidean similarity is 1 - distance^2 / 2, which for unit vectors is their cosine.
+    A Euclidean similarity is 1 - distance^2 / 2, which for unit vectors is their cosine. The
+    arrays may be NumPy's or JAX's.
     """
     products = queries @ vectors.T if vectors.ndim == 2 else (vectors @ queries[..., None])[..., 0]
     if metric == "cosine":
         return products
-    return (
-        products
-        + 1
-        - (np.square(queries).sum(axis=1)[:, None] + np.square(vectors).sum(axis=-1)) / 2
-    )
+    squared_lengths = (queries**2).sum(axis=1)[:, None] + (vectors**2).sum(axis=-1)
+    return products + 1 - squared_lengths / 2
 
 
 def _flip_negatives(bits: np.ndarray) -> np.ndarray:

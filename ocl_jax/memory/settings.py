@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from data_pipelines.base.errors import require, whole_number
+
 KINDS = ("auto", "exact", "hnsw", "ivf", "scan", "faiss_gpu")
 SMALLEST_BLOCK = 32
 
@@ -16,17 +18,14 @@ class MemorySettings:
     ivf_exact_until: int = 8192  # searched exactly below this size; a power of two
 
     def __post_init__(self) -> None:
-        for name in ("block", "ivf_exact_until"):
-            value = getattr(self, name)
-            if (value or name != "block") and (value < SMALLEST_BLOCK or value & (value - 1)):
-                raise ValueError(f"{name} must be a power of two from 32 up, not {value}.")
-        if not 0 < self.agreement < 1:
-            raise ValueError(f"agreement must lie between 0 and 1, not {self.agreement}.")
-        if self.search_width < 0 or self.hnsw_links < 2 or self.hnsw_construction_width < 1:
-            raise ValueError(
-                "search_width must be 0 or more, hnsw_links 2 or more, and "
-                "hnsw_construction_width 1 or more."
-            )
+        for name, size in (("block", self.block), ("ivf_exact_until", self.ivf_exact_until)):
+            is_automatic = name == "block" and size == 0
+            is_valid = is_automatic or (size >= SMALLEST_BLOCK and size & (size - 1) == 0)
+            require(is_valid, f"index.{name}", size, f"a power of two from {SMALLEST_BLOCK} up")
+        require(0 < self.agreement < 1, "index.agreement", self.agreement, "between 0 and 1")
+        whole_number("index.search_width", self.search_width, 0)
+        whole_number("index.hnsw_links", self.hnsw_links, 2)
+        whole_number("index.hnsw_construction_width", self.hnsw_construction_width, 1)
 
 
 def block_around(position: int, largest: int, smallest: int = SMALLEST_BLOCK) -> range:
@@ -35,6 +34,11 @@ def block_around(position: int, largest: int, smallest: int = SMALLEST_BLOCK) ->
     Blocks start short, so that whatever tunes itself at their ends does so early, and grow with
     an eighth of the position. Sizes are powers of two, so every power of two starts a block.
     """
-    size = min(largest, max(smallest, 1 << max(position.bit_length() - 4, 0)))
+    size = min(largest, max(smallest, power_of_two_up_to(position // 8)))
     start = position - position % size
     return range(start, start + size)
+
+
+def power_of_two_up_to(number: int) -> int:
+    """Return the largest power of two that is at most `number`, or 1 if there is none."""
+    return 1 << max(number.bit_length() - 1, 0)

@@ -13,15 +13,12 @@ import numpy as np
 from flax import traverse_util
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from data_pipelines.errors import InputError
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.errors import InputError, require_choice
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.models.flops import forward_flops
 from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import PIXEL_BACKBONES, Pretrained, load_pretrained
-from ocl_jax.models.resnet import ResNet
 from ocl_jax.models.state_dict import Variables
-from ocl_jax.models.towers import CLIP, SigLIP
-from ocl_jax.models.vit import ViT
 
 _EVERYWHERE, _BY_IMAGE = PartitionSpec(), PartitionSpec("images")
 _DTYPES = {"float32": np.float32, "half": np.float16}
@@ -74,8 +71,9 @@ def load_backbone(
     resolution: int = 0,
     resize: int = 0,
     filter: str = "",
-    crop: str | None = None,
-    precision: str = "float32",
+    crop: str = "auto",
+    precision: str = "auto",
+    with_configs: bool = True,
 ) -> Backbone:
     """Load a backbone. 0 and "" stand for the weights' own settings.
 
@@ -85,26 +83,24 @@ def load_backbone(
         resize: the short side before cropping. The weights' own scales with the resolution.
         filter: one of Pillow's, such as `bicubic`.
         crop: `centre`; `whole`, to squeeze all of the picture into the square; or `auto`, the
-            weights' own. By default SigLIP takes its own, and all others the centre.
+            weights' own.
         precision: `float32`; `half`, for float16 products; or `auto`, half on an accelerator.
+        with_configs: false ignores the preprocessing that its files state, and assumes the usual.
 
     >>> load_backbone("grey_pixels", resolution=2)(np.full((1, 2, 2, 3), 255, np.uint8))
     array([[1., 1., 1., 1.]], dtype=float32)
     """
+    require_choice("precision", precision, ("auto", *_DTYPES))
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "half"
-    if precision not in _DTYPES:
-        raise InputError(f"Unknown precision {precision!r}. Use auto, float32 or half.")
     if name in PIXEL_BACKBONES:
         whole = _PIXELS.adjusted(resolution=resolution, resize=0, filter=filter, crop="whole")
         return _Pixels(whole, grey=name == "grey_pixels")
-    network = load_pretrained(name)
-    if crop is None:  # programs have stored the features of cropped ViTs, and must get them again
-        crop = "auto" if isinstance(network.module, SigLIP) else "centre"
+    network = load_pretrained(name, with_configs)
     preprocessing = network.preprocessing.adjusted(
         resolution=resolution, resize=resize, filter=filter, crop=crop
     )
-    if preprocessing.resolution < (patch := getattr(network.module, "patch", 1)):
+    if preprocessing.resolution < (patch := network.module.smallest_image):
         raise InputError(
             f"{name} cuts images into patches of {patch} px. Give a resolution of at least that."
         )
@@ -163,13 +159,12 @@ class NetworkBackbone(Backbone):
         return self._compiled(self._device_variables, images)
 
     def _forward(self, variables: Variables, images: jax.Array) -> jax.Array:
-        module, x = self._network.module, self.preprocessing.normalise(images).astype(self._dtype)
-        if isinstance(module, ResNet):  # the others compute in the type of their input
-            module = module.clone(dtype=self._dtype)
+        module = self._network.module.clone(dtype=self._dtype)
+        x = self.preprocessing.normalise(images)
         # An accelerator's own choice for float32 products would be TF32 or bfloat16.
         with jax.default_matmul_precision("highest" if self.precision == "float32" else "default"):
             features: Any = module.apply(variables, x)
-        return features.astype(np.float32)
+        return features
 
     @functools.cached_property
     def _device_variables(self) -> Variables:
@@ -203,10 +198,8 @@ class NetworkBackbone(Backbone):
         return features
 
     def _content(self) -> Iterator[bytes | memoryview]:
-        if isinstance(vit := self._network.module, ViT):  # settings that its tensors do not show
-            yield repr((vit.heads, vit.epsilon, vit.antialias)).encode()
-            if isinstance(vit, CLIP | SigLIP):
-                yield vit.activation.encode()
+        for setting in self._network.module.hidden_settings():
+            yield str(setting).encode()
         for path, value in sorted(traverse_util.flatten_dict(self._network.variables).items()):
             yield repr((path, value.shape)).encode()
             yield value.data
@@ -215,9 +208,12 @@ class NetworkBackbone(Backbone):
 
 
 def _images_per_device(network: Pretrained, precision: str) -> int:
-    """An accelerator wants plenty of work at once, and a CPU wants activations that stay cached."""
+    """Return how many images a device takes at once.
+
+    An accelerator wants plenty of work, and a CPU wants activations that stay in its cache.
+    """
     if jax.default_backend() == "cpu":
-        at_224 = 4 if isinstance(network.module, ViT) else 1
+        at_224 = network.module.images_per_cpu_batch
     else:
         at_224 = 128 if precision == "half" else 64
     images = at_224 * (224 / network.preprocessing.resolution) ** 2

@@ -19,17 +19,28 @@ _CHUNK_PIXELS = 2048  # the shifted copies of this many pixels stay in the cache
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     """Convolve (n, h, w, in) with an odd (size, size, in / groups, out), padded by size // 2."""
-    if jax.default_backend() != "cpu" or kernel.shape[2] != x.shape[3]:
+    if kernel.shape[2] != x.shape[3]:  # grouped
         return _native(x, kernel, stride)
-    if len(kernel) == 1 or (stride > 1 and x.shape[3] > 3) or x.shape[1] <= 2:
-        return _by_patches(x, kernel, stride)  # few patches, so its own gradient is the fastest
-    return _on_cpu(x, kernel, stride)
+    has_few_patches = len(kernel) == 1 or (stride > 1 and x.shape[3] > 3) or x.shape[1] <= 2
+    on_cpu = _by_patches if has_few_patches else _on_cpu  # with few, its own gradient is fastest
+    return lax.platform_dependent(
+        x,
+        kernel,
+        cpu=lambda x, kernel: on_cpu(x, kernel, stride),
+        default=lambda x, kernel: _native(x, kernel, stride),
+    )
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """The maxima of 3x3 windows at stride 2, padded by one."""
-    if jax.default_backend() != "cpu":
-        return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+    """Return the maxima of 3x3 windows at stride 2, padded by one."""
+    return lax.platform_dependent(
+        x,
+        cpu=_max_pool_by_shifts,
+        default=lambda x: nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))),
+    )
+
+
+def _max_pool_by_shifts(x: jax.Array) -> jax.Array:
     for axis in (1, 2):
         x = functools.reduce(jnp.maximum, _shifts(x, axis, 3, 2, fill=-jnp.inf))
     return x

@@ -30,6 +30,8 @@ def product_flops(jaxpr: Any) -> int:
     """Count the same in a `jaxpr`. A `while` loop counts once, and a `cond` not at all."""
     total = 0
     for equation in jaxpr.eqns:
+        if equation.params.get("branches_platforms"):  # each branch does the same arithmetic
+            total += product_flops(equation.params["branches"][-1])
         inner = sum(product_flops(p) for p in equation.params.values() if hasattr(p, "eqns"))
         total += inner * (equation.params["length"] if equation.primitive.name == "scan" else 1)
         if equation.primitive.name == "dot_general":

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from ocl_jax.models.network import FeatureNetwork
 
-class MLP(nn.Module):
+
+class MLP(FeatureNetwork):
     """Dense layers with ReLU on the flattened input. Layer i is the block `block_i`."""
 
     widths: tuple[int, ...] = (400, 400)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -6,10 +6,9 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flax.linen as nn
-
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.models import resnet_weights, tower_weights, vit_weights, weight_files, xcit_weights
+from ocl_jax.models.network import FeatureNetwork
 from ocl_jax.models.preprocessing import FILTERS, Preprocessing
 from ocl_jax.models.resnet import ResNet, ResNet18, ResNet50
 from ocl_jax.models.state_dict import UnsupportedError, Variables, renamed
@@ -29,7 +28,7 @@ _CLIP = Preprocessing(
 )
 
 
-class Entry(NamedTuple):
+class CatalogueEntry(NamedTuple):
     """A backbone that has a short name."""
 
     source: str  # where its weights are
@@ -38,21 +37,21 @@ class Entry(NamedTuple):
 
 
 CATALOGUE = {
-    "resnet18": Entry("timm/resnet18.a1_in1k", _TIMM_A1, ResNet18()),
-    "resnet34": Entry("timm/resnet34.a1_in1k", _TIMM_A1, ResNet(stages=(3, 4, 6, 3))),
-    "resnet50": Entry("timm/resnet50.a1_in1k", _TIMM_A1, ResNet50()),
-    "resnet50_v2": Entry(
+    "resnet18": CatalogueEntry("timm/resnet18.a1_in1k", _TIMM_A1, ResNet18()),
+    "resnet34": CatalogueEntry("timm/resnet34.a1_in1k", _TIMM_A1, ResNet(stages=(3, 4, 6, 3))),
+    "resnet50": CatalogueEntry("timm/resnet50.a1_in1k", _TIMM_A1, ResNet50()),
+    "resnet50_v2": CatalogueEntry(
         "timm/resnet50.tv2_in1k", Preprocessing(resize=232, filter="bilinear"), ResNet50()
     ),
-    "resnet50_ig1b": Entry(
+    "resnet50_ig1b": CatalogueEntry(
         "timm/resnet50.fb_swsl_ig1b_ft_in1k", Preprocessing(filter="bilinear"), ResNet50()
     ),
-    "dinov2_small": Entry("facebook/dinov2-small", Preprocessing()),
-    "dinov2_base": Entry("facebook/dinov2-base", Preprocessing()),
-    "dinov2_large": Entry("facebook/dinov2-large", Preprocessing()),
-    "siglip_base": Entry("google/siglip-base-patch16-224", _SIGLIP),
-    "clip_base": Entry("openai/clip-vit-base-patch16", _CLIP),
-    "xcit_dino": Entry(_XCIT_DINO, Preprocessing()),
+    "dinov2_small": CatalogueEntry("facebook/dinov2-small", Preprocessing()),
+    "dinov2_base": CatalogueEntry("facebook/dinov2-base", Preprocessing()),
+    "dinov2_large": CatalogueEntry("facebook/dinov2-large", Preprocessing()),
+    "siglip_base": CatalogueEntry("google/siglip-base-patch16-224", _SIGLIP),
+    "clip_base": CatalogueEntry("openai/clip-vit-base-patch16", _CLIP),
+    "xcit_dino": CatalogueEntry(_XCIT_DINO, Preprocessing()),
 }
 _LISTED = {entry.source: entry.preprocessing for entry in CATALOGUE.values()}
 PIXEL_BACKBONES = ("pixels", "grey_pixels")  # no network: the features are the pixels
@@ -64,34 +63,38 @@ _TRAINING_WRAPPERS = r"^(module\.|backbone\.|_orig_mod\.)+"
 class Pretrained:
     """A network without its classifier: `module.apply(variables, preprocessing.normalise(x))`."""
 
-    module: nn.Module
+    module: FeatureNetwork
     variables: Variables  # NumPy arrays
     preprocessing: Preprocessing
 
 
-def load_pretrained(name: str) -> Pretrained:
-    """Load a network by short name, hub name, file or folder; its tensors tell what it is."""
-    return _convert(name, _read(name))
+def load_pretrained(name: str, with_configs: bool = True) -> Pretrained:
+    """Load a network by short name, hub name, file or folder; its tensors tell what it is.
+
+    Without `with_configs`, the preprocessing that its files state is ignored. That is for a work
+    directory that began while those files could not be had.
+    """
+    return _convert(name, _read(name, with_configs))
 
 
-def copy_weights(name: str, folder: Path) -> None:
+def copy_weights(name: str, folder: Path, with_configs: bool = True) -> None:
     """Write the network `name` to `folder`, whose path then loads it with the same fingerprint.
 
     The copy needs no network and no hub cache. A text tower is left out.
     """
-    files = _read(name)
+    files = _read(name, with_configs)
     # The catalogue can overrule a model's own files, so the copy states what is really used.
     processor = _as_processor(_convert(name, files).preprocessing)
     config = {key: value for key, value in files.config.items() if key != "pretrained_cfg"}
     weight_files.write(folder, weight_files.WeightFiles(files.tensors, config, processor))
 
 
-def describe(name: str) -> tuple[nn.Module, Preprocessing]:
+def describe(name: str, with_configs: bool = True) -> tuple[FeatureNetwork, Preprocessing]:
     """Return a backbone's network and preprocessing, reading its weights only if it must."""
     entry = CATALOGUE.get(name)
     if entry and entry.resnet:
         return entry.resnet, entry.preprocessing
-    network = load_pretrained(name)
+    network = load_pretrained(name, with_configs)
     return network.module, network.preprocessing
 
 
@@ -102,30 +105,27 @@ def local_weights(name: str) -> Path | None:
     return path.resolve() if is_a_path else None
 
 
-def as_cached(name: str) -> str:
-    """Return a name that loads this backbone without any configs that had to be fetched apart.
+def lasting_name(name: str) -> str:
+    """Return the backbone `name` in a form that holds in any current folder."""
+    return str(local_weights(name) or name)
 
-    A work directory that began so must go on so, for the configs can change the features.
-    """
-    return str(_bare_snapshot(name) or name)
+
+def needs_configs(name: str) -> bool:
+    """Tell whether only the hub can say how this backbone's images are preprocessed."""
+    return weight_files.is_hub_name(name) and name not in _LISTED and not local_weights(name)
 
 
 def has_configs(name: str) -> bool:
-    """Return whether the backbone `name`, once loaded, had all the configs that its source has."""
-    snapshot = _bare_snapshot(name)
-    return not snapshot or weight_files.configs_for(snapshot).exists()
+    """Tell whether the backbone's preprocessing is known here, with no download."""
+    return not needs_configs(name) or weight_files.cache_states_preprocessing(name)
 
 
-def _bare_snapshot(name: str) -> Path | None:
-    is_listed = name in _LISTED  # then the catalogue stands in for the configs
-    if is_listed or not weight_files.is_hub_name(name) or local_weights(name):
-        return None
-    return weight_files.bare_snapshot(name)
-
-
-def _read(name: str) -> weight_files.WeightFiles:
-    path, snapshot = _locate(name), _bare_snapshot(name)
-    return weight_files.read(path, snapshot and weight_files.fetch_configs(name, snapshot))
+def _read(name: str, with_configs: bool) -> weight_files.WeightFiles:
+    path = _locate(name)
+    if with_configs and not has_configs(name):
+        weight_files.fetch_configs(name, path)
+    files = weight_files.read(path)
+    return files if with_configs else files.without_preprocessing()
 
 
 def _convert(name: str, files: weight_files.WeightFiles) -> Pretrained:

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from ocl_jax.models.convolution import max_pool
 from ocl_jax.models.layers import BatchNorm, Conv
+from ocl_jax.models.network import FeatureNetwork
 
 
 class Block(nn.Module):
@@ -48,7 +49,7 @@ class Block(nn.Module):
         return nn.relu(x + y)
 
 
-class ResNet(nn.Module):
+class ResNet(FeatureNetwork):
     """A ResNet without its classifier; ResNet-18 by default.
 
     Attributes:

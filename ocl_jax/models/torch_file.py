@@ -12,7 +12,7 @@ from typing import IO, Any
 import ml_dtypes
 import numpy as np
 
-from data_pipelines.torch_container import open_torch_container
+from data_pipelines.io.torch_container import open_torch_container
 from ocl_jax.models.state_dict import Tensors
 
 _DTYPES = {

@@ -1,5 +1,7 @@
 """The image towers of CLIP (Radford et al. 2021) and SigLIP (Zhai et al. 2023), for inference."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -22,25 +24,38 @@ class CLIP(ViT):
         """That of the features."""
         return self.projection or self.token_width
 
-    @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
-        tokens = nn.LayerNorm(self.epsilon, name="norm_pre")(self.tokens(images, use_bias=False))
-        x = self.encode(tokens, class_token_only=True)
-        return nn.Dense(self.projection, False, name="projection")(x) if self.projection else x
+    @nn.nowrap
+    def hidden_settings(self) -> list[object]:
+        return [*super().hidden_settings(), self.activation]
+
+    @nn.nowrap
+    def embed(self, images: jax.Array) -> jax.Array:
+        return nn.LayerNorm(self.epsilon, name="norm_pre")(self.tokens(images, use_bias=False))
+
+    @nn.nowrap
+    def pool(self, tokens: jax.Array, images: int) -> jax.Array:
+        if not self.projection:
+            return tokens
+        return nn.Dense(self.projection, use_bias=False, name="projection")(tokens)
 
 
 class SigLIP(ViT):
     """A ViT with no class token: a learned probe attends to its output tokens."""
 
-    @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
-        n = len(images)
-        tokens = self.patches(images) + self.on_grid(
-            self.learned("pos_embed", self.grid**2), images
-        )
-        probes = jnp.broadcast_to(self.learned("probe", 1), (n, self.token_width))
-        x = Attention(self.heads, name="attn")(
-            probes, self.encode(tokens, class_token_only=False), n
-        )
+    pools_class_token: ClassVar[bool] = False
+
+    @nn.nowrap
+    def hidden_settings(self) -> list[object]:
+        return [*super().hidden_settings(), self.activation]
+
+    @nn.nowrap
+    def embed(self, images: jax.Array) -> jax.Array:
+        positions = self.learned("pos_embed", self.grid**2)
+        return self.patches(images) + self.on_grid(positions, images)
+
+    @nn.nowrap
+    def pool(self, tokens: jax.Array, images: int) -> jax.Array:
+        probes = jnp.broadcast_to(self.learned("probe", 1), (images, self.token_width))
+        x = Attention(self.heads, name="attn")(probes, tokens, images)
         feed_forward = FeedForward(self.hidden_width, self.activation, name="mlp")
         return x + feed_forward(nn.LayerNorm(self.epsilon, name="norm_pool")(x))

@@ -1,10 +1,14 @@
 """The plain vision transformer (Dosovitskiy et al. 2021) and its DINOv2 form, for inference."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from ocl_jax.models.layers import FeedForward, LayerScale
+from ocl_jax.models.network import FeatureNetwork
 
 
 class Attention(nn.Module):
@@ -49,7 +53,7 @@ class Block(nn.Module):
         return x + scaled(feed_forward(nn.LayerNorm(self.epsilon, name="norm2")(x)), "ls2")
 
 
-class ViT(nn.Module):
+class ViT(FeatureNetwork):
     """Maps normalised square images to the class token after the final layer norm.
 
     Attributes:
@@ -72,22 +76,41 @@ class ViT(nn.Module):
     activation: str = "gelu"
     antialias: bool = False
     epsilon: float = 1e-6
+    dtype: DTypeLike = jnp.float32
+
+    images_per_cpu_batch: ClassVar[int] = 4
+    pools_class_token: ClassVar[bool] = True  # then the last block skips all other tokens
 
     @property
     def width(self) -> int:
         """That of the features."""
         return self.token_width
 
-    @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
-        return self.encode(self.tokens(images), class_token_only=True)
+    @property
+    def blocks(self) -> int:
+        return self.depth
+
+    @property
+    def smallest_image(self) -> int:
+        return self.patch
 
     @nn.nowrap
-    def encode(self, tokens: jax.Array, class_token_only: bool) -> jax.Array:
-        """Run the blocks and the final norm on (n, tokens, width); return a row for each token."""
+    def hidden_settings(self) -> list[object]:
+        return [(self.heads, self.epsilon, self.antialias)]
+
+    @nn.compact
+    def __call__(
+        self, x: jax.Array, train: bool = False, *, start: int = 0, stop: int | None = None
+    ) -> jax.Array:
+        """See `FeatureNetwork`. Between blocks the activations are (n, tokens, token_width)."""
+        images = len(x)
+        x = x.astype(self.dtype)
+        if start == 0:
+            x = self.embed(x)
         # Tokens stay one matrix: XLA's CPU products are fastest in two dimensions.
-        x = tokens.reshape(-1, self.token_width)
-        for block in range(self.depth):
+        x = x.reshape(-1, self.token_width)
+        for block in range(self.depth)[start:stop]:
+            is_last = stop is None and block == self.depth - 1
             x = Block(
                 self.heads,
                 self.hidden_width,
@@ -95,8 +118,20 @@ class ViT(nn.Module):
                 self.activation,
                 self.epsilon,
                 name=f"blocks_{block}",
-            )(x, len(tokens), class_token_only and block == self.depth - 1)
-        return nn.LayerNorm(self.epsilon, name="norm")(x)
+            )(x, images, class_token_only=is_last and self.pools_class_token)
+        if stop is not None:
+            return x.reshape(images, -1, self.token_width).astype(jnp.float32)
+        return self.pool(nn.LayerNorm(self.epsilon, name="norm")(x), images).astype(jnp.float32)
+
+    @nn.nowrap
+    def embed(self, images: jax.Array) -> jax.Array:
+        """Return the (n, tokens, token_width) input of the first block."""
+        return self.tokens(images)
+
+    @nn.nowrap
+    def pool(self, tokens: jax.Array, images: int) -> jax.Array:
+        """Turn the normalised output tokens of so many `images` into one row of features each."""
+        return tokens
 
     @nn.nowrap
     def tokens(self, images: jax.Array, use_bias: bool = True) -> jax.Array:
@@ -117,9 +152,8 @@ class ViT(nn.Module):
         n, grid, patch = len(images), images.shape[1] // self.patch, self.patch
         rows = images[:, : grid * patch, : grid * patch].reshape(n, grid, patch, grid, -1)
         rows = rows.swapaxes(2, 3).reshape(n * grid**2, -1)
-        return nn.Dense(self.token_width, use_bias, name="patch_embed")(rows).reshape(
-            n, grid**2, -1
-        )
+        embedded = nn.Dense(self.token_width, use_bias, name="patch_embed")(rows)
+        return embedded.reshape(n, grid**2, -1)
 
     @nn.nowrap
     def on_grid(self, positions: jax.Array, images: jax.Array) -> jax.Array:

@@ -5,14 +5,15 @@ import json
 import logging
 import re
 import shutil
-import tempfile
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
 from ocl_jax.models.state_dict import Tensors
 from ocl_jax.models.torch_file import read_torch_file
 
@@ -34,17 +35,19 @@ class WeightFiles:
     config: dict[str, Any]
     preprocessor: dict[str, Any]
 
+    def without_preprocessing(self) -> "WeightFiles":
+        """Return the same weights, without the file that states their preprocessing."""
+        is_timms = "pretrained_cfg" in self.config
+        return WeightFiles(self.tensors, {} if is_timms else self.config, {})
+
 
 def is_hub_name(name: str) -> bool:
     """Return whether `name` has the form OWNER/MODEL."""
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(SUFFIXES)
 
 
-def read(path: Path, configs: Path | None = None) -> WeightFiles:
-    """Read a weights file, an index of shards, or the one that a folder holds.
-
-    Its configs lie beside it, unless `configs` names their folder.
-    """
+def read(path: Path) -> WeightFiles:
+    """Read a weights file, an index of shards, or the one that a folder holds, with its configs."""
     if path.is_dir():
         path = _weights_in(path)
     tensors: Tensors = {}
@@ -56,7 +59,7 @@ def read(path: Path, configs: Path | None = None) -> WeightFiles:
                 f"{shard}: cannot be read as weights ({error}). "
                 "Give a whole .safetensors file or PyTorch state dict."
             ) from error
-    config, preprocessor = _read_configs(configs or path.parent)
+    config, preprocessor = _read_configs(path.parent)
     return WeightFiles(tensors, config, preprocessor)
 
 
@@ -76,14 +79,12 @@ def fetch(repository: str) -> Path:
     if cached := _in_hub_cache(repository):
         return cached
     try:
-        for name in _CONFIG_NAMES:  # first, so that cached weights always have them
-            _download(repository, name)
+        _download(repository, _CONFIG_NAMES)  # first, so that cached weights always have them
         for name in _WEIGHT_NAMES:
-            if path := _download(repository, name):
-                for shard in _shards(Path(path)):
-                    if not shard.exists():
-                        _download(repository, shard.name)
-                return Path(path)
+            path = _download(repository, [name]) / name
+            if path.exists():
+                _download(repository, [shard.name for shard in _shards(path)])
+                return path
     except InputError:
         raise
     except Exception as error:  # the hub's client passes on those of its HTTP library
@@ -98,47 +99,24 @@ def fetch(repository: str) -> Path:
     )
 
 
-def bare_snapshot(repository: str) -> Path | None:
-    """Return the hub cache's folder of a repository, if it has weights but no preprocessing.
+def cache_states_preprocessing(repository: str) -> bool:
+    """Tell whether the hub's cache holds a repository's weights together with their preprocessing.
 
-    timm leaves it so, and transformers does if only the model was loaded.
+    timm caches the weights alone, and so does transformers if only the model was loaded.
     """
-    if weights := _in_hub_cache(repository):
-        config, preprocessor = _read_configs(weights.parent)
-        if not (config.get("pretrained_cfg") or preprocessor):
-            return weights.parent
-    return None
+    weights = _in_hub_cache(repository)
+    if weights is None:
+        return False
+    config, preprocessor = _read_configs(weights.parent)
+    return bool(config.get("pretrained_cfg") or preprocessor)
 
 
-def configs_for(snapshot: Path) -> Path:
-    """Return where `fetch_configs` keeps those of a bare `snapshot`.
-
-    That is outside the hub's cache, for a run that began without them must not find them there.
-    """
-    import huggingface_hub
-
-    return huggingface_hub.cached_assets_path("ocl-jax") / f"configs-{snapshot.name}"
-
-
-def fetch_configs(repository: str, snapshot: Path) -> Path:
-    """Return a folder with all the configs of a bare `snapshot`; itself, if the hub is away."""
-    folder = configs_for(snapshot)
-    if folder.exists():
-        return folder
+def fetch_configs(repository: str, weights: Path) -> None:
+    """Download the configs that belong beside cached `weights`. If that fails, only warn."""
     try:
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            (partial := Path(scratch, "configs")).mkdir()
-            for name in _CONFIG_NAMES:
-                if (snapshot / name).exists():
-                    shutil.copy(snapshot / name, partial)
-                elif path := _download(repository, name, revision=snapshot.name, cache_dir=scratch):
-                    shutil.copy(path, partial / name)
-            partial.rename(folder)
+        _download(repository, _CONFIG_NAMES, revision=weights.parent.name)
     except Exception as error:
-        if not folder.exists():  # else another process was first
-            _log.warning("%s: its configs cannot be downloaded (%s).", repository, _cause(error))
-            return snapshot
-    return folder
+        _log.warning("%s: its configs cannot be downloaded (%s).", repository, _cause(error))
 
 
 def fetch_url(url: str) -> Path:
@@ -151,12 +129,10 @@ def fetch_url(url: str) -> Path:
     try:
         if huggingface_hub.is_offline_mode():
             raise OSError("offline mode is on")
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            partial = Path(folder, path.name)
+        with atomic.replacing(path, shared=True) as partial:
             with urllib.request.urlopen(url, timeout=30) as response, partial.open("wb") as file:
                 shutil.copyfileobj(response, file)
-            _read_tensors(partial)  # a cut-off download must not be kept
-            partial.replace(path)
+            read_torch_file(partial)  # a cut-off download must not be kept
     except Exception as error:
         raise InputError(
             f"{url}: cannot be downloaded ({error}). "
@@ -175,21 +151,12 @@ def _in_hub_cache(repository: str) -> Path | None:
     return None
 
 
-def _download(repository: str, name: str, **options: Any) -> str | None:
-    """Return the path of a repository's file, or None if it has no such file."""
-    import huggingface_hub
-    from huggingface_hub import errors
+def _download(repository: str, names: Sequence[str], **options: str) -> Path:
+    """Download those of the files `names` that a repository has, and return their folder."""
+    from huggingface_hub import snapshot_download
 
-    try:
-        return huggingface_hub.hf_hub_download(repository, name, **options)
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except errors.LocalEntryNotFoundError as error:
-        # A mirror's 404 lacks the hub's error header, so the client takes it for an outage.
-        cause = error.__cause__
-        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404:
-            return None
-        raise
+    arguments: dict[str, Any] = {"allow_patterns": list(names), **options}
+    return Path(snapshot_download(repository, **arguments))
 
 
 def _cause(error: Exception) -> str:

@@ -4,8 +4,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from ocl_jax.models.layers import BatchNorm, Conv, FeedForward, LayerScale, gelu
+from ocl_jax.models.network import FeatureNetwork
 from ocl_jax.models.vit import Attention
 
 
@@ -77,7 +79,7 @@ class ClassBlock(nn.Module):
         return x + x.at[:, 0].set(update)
 
 
-class XCiT(nn.Module):
+class XCiT(FeatureNetwork):
     """Maps normalised square images to the class token after the final layer norm."""
 
     width: int
@@ -85,17 +87,39 @@ class XCiT(nn.Module):
     heads: int
     patch: int
     norm_patches: bool = True
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def blocks(self) -> int:
+        return self.depth
+
+    @property
+    def smallest_image(self) -> int:
+        return self.patch
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, train: bool = False, *, start: int = 0, stop: int | None = None
+    ) -> jax.Array:
+        """See `FeatureNetwork`. Batch norm always uses its running statistics."""
+        x = x.astype(self.dtype)
+        if start == 0:
+            x = self._stem(x)
+        for block in range(self.depth)[start:stop]:
+            x = Block(self.heads, name=f"blocks_{block}")(x)
+        return (self._pool(x) if stop is None else x).astype(jnp.float32)
+
+    @nn.nowrap
+    def _stem(self, x: jax.Array) -> jax.Array:
         halvings = self.patch.bit_length() - 1
         for i in range(halvings):
             conv = Conv(self.width >> (halvings - 1 - i), 3, stride=2, name=f"stem_conv{i}")
             x = BatchNorm(name=f"stem_bn{i}")(conv(gelu(x) if i else x))
-        x += nn.Dense(self.width, name="pos_embed")(_fourier_positions(x.shape[1]).astype(x.dtype))
-        for block in range(self.depth):
-            x = Block(self.heads, name=f"blocks_{block}")(x)
+        positions = _fourier_positions(x.shape[1]).astype(x.dtype)
+        return x + nn.Dense(self.width, name="pos_embed")(positions)
 
+    @nn.nowrap
+    def _pool(self, x: jax.Array) -> jax.Array:
         token = self.param("cls_token", nn.initializers.normal(0.02), (self.width,))
         token = jnp.broadcast_to(token, (len(x), 1, self.width))
         x = jnp.concatenate([token, x.reshape(len(x), -1, self.width)], axis=1)

@@ -11,7 +11,7 @@ from ocl_jax.evaluation import blind, metrics
 from ocl_jax.report import series as grouping
 from ocl_jax.report import tables, units
 from ocl_jax.report.series import Estimate, Series
-from ocl_jax.runs.outputs.results import Results
+from ocl_jax.runs.results import Results
 
 Curve = tuple[np.ndarray, np.ndarray]
 _SAMPLES = "Samples learned"
@@ -200,13 +200,13 @@ def _curves(
 
 
 def _near_future(run: Results) -> Curve:
-    return metrics.running_mean(metrics.near_future_hits(run.records, run.resolved["shift"]))
+    return metrics.running_mean(metrics.near_future_hits(run.records, run.resolved.shift))
 
 
 def _blind(series: Sequence[Series], horizon: str, key: str) -> list[Trace]:
     def curve(run: Results) -> Curve:
-        shift = run.resolved["shift"] if horizon == "ahead" else 0
-        window = run.resolved["blind_windows"][horizon]
+        shift = run.resolved.shift if horizon == "ahead" else 0
+        window = run.resolved.blind_windows[horizon]
         labels = np.array(run.records["label"])
         return metrics.running_mean(blind.hits(labels, window, shift, run.arrivals))
 

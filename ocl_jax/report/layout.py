@@ -5,6 +5,8 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
+from tabulate import tabulate
+
 _LATEX = str.maketrans(
     {
         **{letter: "\\" + letter for letter in "{}$&#_%"},
@@ -45,13 +47,9 @@ class Table:
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def __str__(self) -> str:
-        lines = [self.heads, *([str(cell) for cell in row] for row in self.rows)]
-        first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
-        body = [
-            "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
-            for name, *cells in lines
-        ]
-        return "\n".join([self.title, *body, *(textwrap.fill(note, 100) for note in self.notes)])
+        rows = [[str(cell) for cell in row] for row in self.rows]
+        notes = [textwrap.fill(note, 100) for note in self.notes]
+        return "\n".join([self.title, _laid_out(self.heads, rows, "plain"), *notes])
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
         """Return the table with each cell that is a key of `names` replaced by its value."""
@@ -60,6 +58,12 @@ class Table:
             for row in self.rows
         ]
         return dataclasses.replace(self, rows=rows)
+
+
+def _laid_out(heads: list[str], rows: list[list[str]], style: str) -> str:
+    """Return a table in one of tabulate's styles, with names on the left and values right."""
+    alignment = ["left", *["right"] * (len(heads) - 1)]
+    return tabulate(rows, heads, style, disable_numparse=True, colalign=alignment)
 
 
 def markdown(tables: Sequence[Table]) -> str:
@@ -74,9 +78,8 @@ def markdown(tables: Sequence[Table]) -> str:
 
     paragraphs = []
     for table in tables:
-        rule = [":--", *["--:"] * len(table.heads[1:])]
-        rows = [map(escaped, table.heads), rule, *(map(shown, row) for row in table.rows)]
-        body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        rows = [[shown(cell) for cell in row] for row in table.rows]
+        body = _laid_out([escaped(head) for head in table.heads], rows, "pipe")
         paragraphs += [f"## {escaped(table.title)}", body, *map(escaped, table.notes)]
     return "\n\n".join(paragraphs) + "\n"
 

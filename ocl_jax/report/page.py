@@ -10,19 +10,17 @@ from typing import Any
 
 import jinja2
 
-from data_pipelines.errors import InputError
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
+from ocl_jax.config import default_config, leaves
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners import registry
 from ocl_jax.report import charts, drawing, layout, tables
 from ocl_jax.report.series import Series, best_first, group, headline, scenario
-from ocl_jax.runs.config import default_config, leaves
-from ocl_jax.runs.outputs.results import Results
-from ocl_jax.runs.outputs.tables import write_csv
-from ocl_jax.storage import files
+from ocl_jax.runs.results import Results
+from ocl_jax.storage import layout as names
+from ocl_jax.storage.csv_files import write_csv
 
-PAGE, FIGURES = "report.html", "report_figures"
-RESULTS, RUNS, CLASSES = "report.csv", "report_runs.csv", "report_classes.csv"
-LATEX, MARKDOWN = "report_tables.tex", "report_tables.md"
 _SIGNATURE = b'<meta name="generator" content="ocl-jax">'
 _WORST_CLASSES = 10
 
@@ -66,14 +64,14 @@ def write_report(
         config_text=lambda run: json.dumps(run.config, indent=2, ensure_ascii=False),
     )
     # The page goes first: it marks the other files as the report's own.
-    _write(out_directory / PAGE, _encoded(page))
-    _write(out_directory / RESULTS, _csv(tables.csv_rows(ranked)))
-    _write(out_directory / RUNS, _csv(tables.run_rows(ranked)))
-    _write(out_directory / CLASSES, _csv(tables.class_rows(ranked)))
+    atomic.write_bytes(out_directory / names.REPORT, _encoded(page))
+    atomic.write_bytes(out_directory / names.REPORT_RESULTS, _csv(tables.csv_rows(ranked)))
+    atomic.write_bytes(out_directory / names.REPORT_RUNS, _csv(tables.run_rows(ranked)))
+    atomic.write_bytes(out_directory / names.REPORT_CLASSES, _csv(tables.class_rows(ranked)))
     titled = [table.renamed({each.label: each.title for each in series}) for table in results]
-    _write(out_directory / LATEX, _encoded(layout.latex(titled)))
-    _write(out_directory / MARKDOWN, _encoded(layout.markdown(titled)))
-    _write_figures(out_directory / FIGURES, pictures)
+    atomic.write_bytes(out_directory / names.REPORT_LATEX, _encoded(layout.latex(titled)))
+    atomic.write_bytes(out_directory / names.REPORT_MARKDOWN, _encoded(layout.markdown(titled)))
+    _write_figures(out_directory / names.REPORT_FIGURES, pictures)
     return "\n\n".join(map(str, [*results, parts]))
 
 
@@ -81,10 +79,10 @@ def refuse_to_overwrite(directory: Path) -> None:
     """Raise InputError if a report in `directory` would replace files that are not a report's."""
     if directory.is_file():
         raise InputError(f"{directory} is a file. A report needs a folder.")
-    page = directory / PAGE
+    page = directory / names.REPORT
     if page.is_file() and _SIGNATURE in page.read_bytes()[:1024]:
         return
-    for name in (PAGE, RESULTS, RUNS, CLASSES, LATEX, MARKDOWN, FIGURES):
+    for name in names.REPORT_FILES:
         if (directory / name).exists():
             raise InputError(
                 f"{directory / name} is not part of a report, and the report would write over it. "
@@ -118,6 +116,7 @@ def _diagnosis(series: Series) -> dict[str, Any]:
 
 def _changes(run: Results) -> dict[str, Any]:
     defaults = json.loads(json.dumps(dict(leaves(default_config()))))
+    defaults["dataset.order"] = "time"  # a stored config holds what "auto" came to
     return {
         key: value
         for key, value in leaves(run.config)
@@ -135,11 +134,6 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")  # a file's name need not be Unicode
 
 
-def _write(path: Path, content: bytes) -> None:
-    with files.replacing(path) as partial:
-        partial.write_bytes(content)
-
-
 def _write_figures(folder: Path, pictures: Mapping[str, Mapping[str, bytes]]) -> None:
     """Delete an earlier report's figures, which could be mistaken for this one's."""
     for older in [*folder.glob("*.png"), *folder.glob("*.pdf")]:
@@ -147,4 +141,4 @@ def _write_figures(folder: Path, pictures: Mapping[str, Mapping[str, bytes]]) ->
             older.unlink()
     for name, formats in pictures.items():
         for suffix, content in formats.items():
-            _write(folder / f"{name}.{suffix}", content)
+            atomic.write_bytes(folder / f"{name}.{suffix}", content)

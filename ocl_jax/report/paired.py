@@ -10,7 +10,7 @@ from ocl_jax.evaluation.scenarios import Scenario
 from ocl_jax.report import units
 from ocl_jax.report.layout import Cell, Table
 from ocl_jax.report.series import CONDITIONS, Series, headline, margins
-from ocl_jax.runs.outputs.results import Results
+from ocl_jax.runs.results import Results
 
 _PARTS = 20  # of one stream: long enough that a burst of labels lies within one
 _NOTE = (

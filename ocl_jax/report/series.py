@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ocl_jax.config import leaves
 from ocl_jax.evaluation import scenarios
 from ocl_jax.learners import registry
-from ocl_jax.runs.config import leaves
-from ocl_jax.runs.outputs.results import Results
+from ocl_jax.runs.results import Results
 
 ORDER = "dataset.order"
 _NO_SETTINGS = (
@@ -140,7 +140,7 @@ def scenario(runs: Sequence[Results]) -> list[str]:
 
 def _scenario(run: Results) -> list[str]:
     settings, labels = run.settings, scenarios.Scenario.of(run.config)
-    tasks, first = len(run.summary.get("task_ends") or ()), settings["dataset.first_step"]
+    tasks, first = len(run.summary["task_ends"] or ()), settings["dataset.first_step"]
     kind = "Si-Blurry tasks" if settings[ORDER] == "si_blurry" else "tasks"
     words = {
         f"{tasks} {kind if settings['protocol'] == 'online' else 'steps'}": tasks,
@@ -176,7 +176,7 @@ def _data_digests(runs: list[Results]) -> list[str]:
     """The digests of the train split cover its order, so they count only if that is the same."""
     orders = {(run.settings[ORDER], run.settings["dataset.order_seed"]) for run in runs}
     kept = (
-        {k: v for k, v in run.data.items() if len(orders) == 1 or not k.startswith("the train")}
+        {k: v for k, v in run.data.items() if len(orders) == 1 or not k.startswith("train.")}
         for run in runs
     )
     return [f"{zlib.crc32(json.dumps(each, sort_keys=True).encode()):08x}" for each in kept]
@@ -191,8 +191,8 @@ def _folders_of_repeats(runs: list[Results]) -> list[str | None]:
 # What can tell apart runs whose configs are alike, by its name in a label.
 BEYOND_THE_CONFIG: dict[str, Callable[[list[Results]], list[Any]]] = {
     "data_digest": _data_digests,
-    "source": lambda runs: [run.resolved.get("source") for run in runs],
-    "precision": lambda runs: [run.resolved.get("precision", "float32") for run in runs],
+    "source": lambda runs: [run.resolved.source for run in runs],
+    "precision": lambda runs: [run.resolved.precision for run in runs],
     "workdir": _folders_of_repeats,
 }
 

@@ -25,7 +25,7 @@ _FLAG_NOTES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Column:
+class Figure:
     """One figure of the summaries. `show` formats it, and `best` picks the value to highlight."""
 
     key: str  # in the CSV file; with dots, the place in summary.json
@@ -38,41 +38,41 @@ class Column:
 
 
 _ACCURACY = (
-    Column("online_accuracy", "online"),
-    Column("online_top5", "top-5"),
-    Column("balanced_accuracy", "balanced"),
-    Column("near_future_accuracy", "near-future"),
-    Column("average_top1", "average"),
-    Column("anytime_accuracy", "anytime"),
-    Column("retention", "retention"),
-    Column("retention_top5", "retention top-5"),
-    Column("log_loss", "log-loss", units.two_places, min),
-    Column("calibration_error", "calibration error", best=min),
-    Column("label_lag", "label lag", units.count, None, hidden_at=1),
+    Figure("online_accuracy", "online"),
+    Figure("online_top5", "top-5"),
+    Figure("balanced_accuracy", "balanced"),
+    Figure("near_future_accuracy", "near-future"),
+    Figure("average_top1", "average"),
+    Figure("anytime_accuracy", "anytime"),
+    Figure("retention", "retention"),
+    Figure("retention_top5", "retention top-5"),
+    Figure("log_loss", "log-loss", units.two_places, min),
+    Figure("calibration_error", "calibration error", best=min),
+    Figure("label_lag", "label lag", units.count, None, hidden_at=1),
 )
 _TASKS = (
-    Column("forgetting", "forgetting", best=min),
-    Column("backward_transfer", "backward transfer"),
-    Column("minimum_accuracy", "minimum"),
-    Column("worst_case_accuracy", "worst case"),
-    Column("stability_gap", "stability gap", best=min),
+    Figure("forgetting", "forgetting", best=min),
+    Figure("backward_transfer", "backward transfer"),
+    Figure("minimum_accuracy", "minimum"),
+    Figure("worst_case_accuracy", "worst case"),
+    Figure("stability_gap", "stability gap", best=min),
 )
 _BLIND = (
-    Column("blind_accuracy", "online", best=None),
-    Column("blind_near_future_accuracy", "near-future", best=None),
+    Figure("blind_accuracy", "online", best=None),
+    Figure("blind_near_future_accuracy", "near-future", best=None),
 )
-_RELATIVE = Column("updates_over_offline", "× offline", units.two_places, None)  # noqa: RUF001
+_RELATIVE = Figure("updates_over_offline", "× offline", units.two_places, None)  # noqa: RUF001
 _RELATIVE_FLOPS = dataclasses.replace(_RELATIVE, key="flops_over_offline", show=units.ratio)
-_NETSCORE = Column("netscore", "NetScore", units.two_places)
+_NETSCORE = Figure("netscore", "NetScore", units.two_places)
 _COST = (
-    Column("cost.parameters", "parameters", units.count, None, missing=_UNKNOWN),
-    Column("cost.memory_bytes", "memory", units.size, None, missing=_UNKNOWN),
-    Column("cost.updates", "updates", units.count, None, missing=_UNKNOWN),
-    Column("cost.base_updates", "base updates", units.count, None, hidden_at=0),
+    Figure("cost.parameters", "parameters", units.count, None, missing=_UNKNOWN),
+    Figure("cost.memory_bytes", "memory", units.size, None, missing=_UNKNOWN),
+    Figure("cost.updates", "updates", units.count, None, missing=_UNKNOWN),
+    Figure("cost.base_updates", "base updates", units.count, None, hidden_at=0),
     _RELATIVE,
-    Column("cost.flops", "FLOPs", units.count, None, missing=_UNKNOWN),
+    Figure("cost.flops", "FLOPs", units.count, None, missing=_UNKNOWN),
     _RELATIVE_FLOPS,
-    Column("seconds", "seconds", units.seconds, None),
+    Figure("seconds", "seconds", units.seconds, None),
     _NETSCORE,
 )
 _PARTS = ("backbone", "embedder", "learner")
@@ -208,9 +208,9 @@ def is_clamped(series: Series) -> bool:
     return bool(series.values("netscore")) and any(series.values("netscore_clamped"))
 
 
-def _csv_columns(series: Sequence[Series]) -> dict[str, Column]:
+def _csv_columns(series: Sequence[Series]) -> dict[str, Figure]:
     columns = [*_ACCURACY, *_TASKS, *_BLIND, *_COST, *_step_columns(series), *_dip_columns(series)]
-    columns += [Column(f"cost_by_part.{part}.{key}", "") for part in _PARTS for key in _PART_COSTS]
+    columns += [Figure(f"cost_by_part.{part}.{key}", "") for part in _PARTS for key in _PART_COSTS]
     return {each.key.removeprefix("cost.").removeprefix("cost_by_part."): each for each in columns}
 
 
@@ -252,16 +252,16 @@ def _steps(series: Sequence[Series]) -> Table:
     return _table("Test accuracy after each step, %", series, _step_columns(series))
 
 
-def _step_columns(series: Sequence[Series]) -> list[Column]:
+def _step_columns(series: Sequence[Series]) -> list[Figure]:
     return [
-        Column(f"step_{step + 1}", str(step + 1), path=("steps", step, "top1"))
+        Figure(f"step_{step + 1}", str(step + 1), path=("steps", step, "top1"))
         for step in range(_longest(series, "steps"))
     ]
 
 
-def _dip_columns(series: Sequence[Series]) -> list[Column]:
+def _dip_columns(series: Sequence[Series]) -> list[Figure]:
     return [
-        Column(f"dip_{dip + 2}", f"dip {dip + 2}", best=min, path=("dips", dip))
+        Figure(f"dip_{dip + 2}", f"dip {dip + 2}", best=min, path=("dips", dip))
         for dip in range(_longest(series, "dips"))
     ]
 
@@ -293,7 +293,7 @@ def _flags(one: Series, series: Sequence[Series]) -> list[str]:
     return [flag for flag in raised if raised[flag]]
 
 
-def _figure(one: Series, column: Column, series: Sequence[Series]) -> Estimate | None:
+def _figure(one: Series, column: Figure, series: Sequence[Series]) -> Estimate | None:
     if column in (_RELATIVE, _RELATIVE_FLOPS):
         return _over_offline(one, column.key.removesuffix("_over_offline"), series)
     return one.figure(*(column.path or column.key.split(".")))
@@ -309,7 +309,7 @@ def _over_offline(one: Series, cost: str, series: Sequence[Series]) -> Estimate 
     return None
 
 
-def _table(title: str, series: Sequence[Series], columns: Sequence[Column]) -> Table:
+def _table(title: str, series: Sequence[Series], columns: Sequence[Figure]) -> Table:
     table = Table(title, ["method"], [[Cell(each.label)] for each in series])
     for column in columns:
         figures = [_figure(each, column, series) for each in series]

@@ -1,1 +1,1 @@
-"""A run, from its config to its results, and the classifier that it leaves. Start at `run`."""
+"""One run or a comparison, from the config to the results. Start at `run.py`."""

@@ -1,35 +1,46 @@
 """Settling, from the labels alone, the stream's order, its tasks and what is left to "auto"."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from data_pipelines import orders
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.load import load
 from data_pipelines.options import DEFAULTS, DataOptions
 from data_pipelines.stream import Dataset, Features, Split
+from ocl_jax.config import data_options, general_config, order_of
 from ocl_jax.evaluation import blind
 from ocl_jax.evaluation.scenarios import Scenario
 from ocl_jax.evaluation.tasks import Tasks, ends_by_class, ends_of_runs, equal_ends
 from ocl_jax.learners.base import NONE, Learner, StepwiseLearner
-from ocl_jax.learners.frozen.hybrid import defaults
-from ocl_jax.runs.config import general_config
-from ocl_jax.runs.records.workdir import Workdir
+from ocl_jax.learners.knn import defaults
+from ocl_jax.workdir.setup import Resolved, Setup
 
 
-def load_dataset(config: ConfigDict) -> Dataset:
-    """Read the data of `config`, split and ordered as it asks. Any tasks are consecutive."""
+def keep_stored_choices(config: ConfigDict, stored: Setup | None) -> None:
+    """Where `config` leaves a choice open, make the one that the `stored` run began with."""
+    if stored and config.dataset.ties == DEFAULTS.ties:
+        config.dataset.ties = stored.config["dataset"]["ties"]
+    if stored and config.preprocessing.crop == "auto":
+        config.preprocessing.crop = stored.config["preprocessing"]["crop"]
+
+
+def load_dataset(config: ConfigDict, stored: Setup | None = None) -> Dataset:
+    """Read the data of `config`, split and ordered as it asks. Any tasks are consecutive.
+
+    A run that is `stored` reads its data as it first did, and is not refused as ambiguous.
+    """
     if not config.data:
         raise InputError("No data was given. Add --data, such as --data=digits.")
-    has_begun = keep_begun_reading(config)
-    options = DataOptions(**config.dataset)
+    options = data_options(config)
+    if stored and options.split == "auto":
+        options = dataclasses.replace(options, split=stored.resolved.split)
     is_stepped = config.protocol == "incremental" or options.order in orders.TASK_ORDERS
     if options.first_step and not is_stepped:
         raise InputError("--first_step needs steps. Add --order=tasks or --protocol=incremental.")
-    dataset = load(config.data, options, strict=not has_begun)
+    dataset = load(config.data, options, strict=stored is None)
     if config.pretrain_only:
         dataset = _pretrain_only(dataset, options)
     if is_stepped and config.embedder.kind in ("auto", "none"):
@@ -47,14 +58,6 @@ def load_dataset(config: ConfigDict) -> Dataset:
     return _with_usable_tasks(config, dataset)
 
 
-def keep_begun_reading(config: ConfigDict) -> bool:
-    """Tell whether the run of `config` has begun. If so, it goes on breaking ties as it did."""
-    begun = Workdir(config.workdir).begun_setup() if config.workdir else None
-    if begun and config.dataset.ties == DEFAULTS.ties:
-        config.dataset.ties = begun.config["dataset"].get("ties", "shuffled")
-    return begun is not None
-
-
 def tasks(
     config: ConfigDict, dataset: Dataset, train: np.ndarray, test: np.ndarray
 ) -> Tasks | None:
@@ -66,7 +69,7 @@ def tasks(
             return Tasks.by_first_sight(ends, own[train], own[test])
     elif config.protocol == "online":
         return None
-    elif config.dataset.order == "class_incremental":
+    elif order_of(config) == "class_incremental":
         ends = ends_by_class(labels[train], config.steps, config.dataset.first_step)
     else:
         ends = equal_ends(len(train), config.steps)
@@ -85,49 +88,64 @@ def check_fit(config: ConfigDict, dataset: Dataset, learner: Learner) -> None:
     if learner.needs_disjoint_steps and np.bincount(np.concatenate(classes)).max() > 1:
         raise InputError(
             f"{config.method} needs steps with no class in common, which "
-            f"--order={config.dataset.order} does not give. Use --order=class_incremental."
+            f"--order={order_of(config)} does not give. Use --order=class_incremental."
         )
 
 
-def resolve(
-    config: ConfigDict, dataset: Dataset, given: np.ndarray | None = None
-) -> dict[str, Any]:
+def resolve(config: ConfigDict, dataset: Dataset, given: np.ndarray | None = None) -> Resolved:
     """Return what the `auto` settings of `config` come to on `dataset`.
 
     Only the `given` labels, from `Scenario.given_labels`, have a say; by default, the true ones.
     """
-    train, scenario = dataset.splits["train"], Scenario.of(config)
+    scenario = Scenario.of(config)
     labels = dataset.labels if given is None else given
-    pretrain, opening = labels[dataset.splits["pretrain"]], labels[train[: len(train) // 5]]
-    pretrain = pretrain[pretrain != NONE]
-    tuning = pretrain if len(pretrain) else opening[opening != NONE]
-    if config.protocol == "incremental" or (config.shift == "auto" and scenario.lag):
-        shift = 0
-    elif config.shift == "auto":
-        shift = round(blind.choose_shift(tuning) / scenario.label_share)
-    elif (shift := config.shift) >= len(train):
-        raise InputError(f"shift is {shift}, but the stream has only {len(train)} samples.")
-    inputs, kind = dataset.inputs, config.embedder.kind
-    width = inputs.width if isinstance(inputs, Features) else 0
-    kind = _embedder(config, pretrain, width) if kind == "auto" else kind
-    metric = defaults.metric_for(width) if width and kind == "none" else "cosine"
-    return {
-        "data_kind": "features" if isinstance(inputs, Features) else "images",
-        "shift": shift,
-        "blind_windows": {
+    train = dataset.splits["train"]
+    pretrain = _revealed(labels[dataset.splits["pretrain"]])
+    tuning = pretrain if len(pretrain) else _revealed(labels[train[: len(train) // 5]])
+    shift = _shift(config, scenario, tuning, len(train))
+
+    table = dataset.inputs if isinstance(dataset.inputs, Features) else None
+    width = table.width if table is not None else 0
+    embedder = config.embedder.kind
+    if embedder == "auto":
+        embedder = _embedder(config, pretrain, width)
+    metric = config.metric
+    if metric == "auto":
+        metric = defaults.metric_for(width) if width and embedder == "none" else "cosine"
+    return Resolved(
+        data_kind="features" if width else "images",
+        metric=metric,
+        split=config.dataset.split,
+        embedder=embedder,
+        shift=shift,
+        blind_windows={
             "now": blind.best_window(tuning, scenario.in_labels(scenario.lag)),
             "ahead": blind.best_window(tuning, scenario.in_labels(scenario.lag + shift)),
         },
-        "embedder": kind,
-        "metric": metric if config.metric == "auto" else config.metric,
-    }
+        feature_names=list(table.columns) if table is not None else [],
+    )
+
+
+def _revealed(labels: np.ndarray) -> np.ndarray:
+    return labels[labels != NONE]
+
+
+def _shift(config: ConfigDict, scenario: Scenario, tuning: np.ndarray, samples: int) -> int:
+    """Return the near-future horizon for a stream of so many `samples`."""
+    if config.protocol == "incremental" or (config.shift == "auto" and scenario.lag):
+        return 0
+    if config.shift == "auto":
+        return round(blind.choose_shift(tuning) / scenario.label_share)
+    if config.shift >= samples:
+        raise InputError(f"shift is {config.shift}, but the stream has only {samples} samples.")
+    return config.shift
 
 
 def _with_usable_tasks(config: ConfigDict, dataset: Dataset) -> Dataset:
     """Keep the data's own tasks if they come one after another in time order."""
     if dataset.tasks is None:
         return dataset
-    if config.dataset.order == "time":
+    if order_of(config) == "time":
         codes = dataset.tasks[dataset.splits["train"]]
         if len(ends_of_runs(codes)) == len(np.unique(codes)):
             return dataset

@@ -11,31 +11,31 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
+from ocl_jax.distributed import hosts
 from ocl_jax.evaluation import across_tasks, loop, metrics, probe
 from ocl_jax.evaluation.late_labels import LateLoop
 from ocl_jax.evaluation.scenarios import Scenario
 from ocl_jax.learners.base import Block, Learner, StepwiseLearner, reported
-from ocl_jax.runs.course import Course
-from ocl_jax.runs.records.journal import Journal
-from ocl_jax.storage import hosts
+from ocl_jax.runs.run_streams import RunStreams
+from ocl_jax.workdir.journal import Journal
 
 _MOST_LINES = 1024  # of metrics.jsonl, besides those of probes
 
 
 @dataclasses.dataclass
 class Protocol:
-    """Takes `learner` through `course`, and writes down how it does in `journal`."""
+    """Takes `learner` through `streams`, and writes down how it does in `journal`."""
 
     config: ConfigDict
     learner: Learner
-    course: Course
+    streams: RunStreams
     journal: Journal
     safe_point: Callable[[], None]  # called wherever the run could be saved and stopped
     reveal: Callable[[int], None]  # told how many labels the learner may read
 
     def __post_init__(self) -> None:
-        self._train, self._progress = self.course.train, self.journal.progress
+        self._train, self._progress = self.streams.train, self.journal.progress
         # From the whole stream's length, so that a limit moves no block, line or probe.
         self._length = len(self._train.dataset.splits["train"])
         self._block = loop.block_size(self.learner, self._length)
@@ -46,7 +46,7 @@ class Protocol:
         limit = min(self.config.limit or len(self._train), len(self._train))
         if self.config.protocol == "online":
             return limit
-        return next(end for end in self.course.boundaries if end >= limit)
+        return next(end for end in self.streams.boundaries if end >= limit)
 
     def advance(self) -> None:
         """Go on from the journal's position as far as `stop`."""
@@ -65,14 +65,14 @@ class Protocol:
         """Return the records of these `positions` of the test split."""
 
         def blocks() -> Iterator[Block]:
-            for block in loop.read_blocks(self.course.test, positions, max(self._block, 256)):
+            for block in loop.read_blocks(self.streams.test, positions, max(self._block, 256)):
                 yield block
                 self.safe_point()
 
         return loop.score(self.learner, blocks())
 
     def _online(self, bar: tqdm) -> None:
-        progress, labels, shift = self._progress, self._train.labels, self.course.shift
+        progress, labels, shift = self._progress, self._train.labels, self.streams.shift
         line_every = self._block * math.ceil(self._length / self._block / _MOST_LINES)
         probe_set = self._probe()
         probed = self._probe_positions(line_every) if len(probe_set) else set()
@@ -96,7 +96,7 @@ class Protocol:
             self.safe_point()
 
     def _play(self, todo: range, cuts: list[int]) -> Iterator[loop.Played]:
-        labelled, shift = self.course.labelled, self.course.shift
+        labelled, shift = self.streams.labelled, self.streams.shift
         if labelled.arrivals.is_prompt:
             return loop.play(
                 self.learner,
@@ -112,25 +112,27 @@ class Protocol:
         return late.play(loop.blocks(todo, self._block, cuts))
 
     def _probe(self) -> probe.Probe:
-        course, settings = self.course, self.config.probe
+        streams, settings = self.streams, self.config.probe
         return probe.Probe(
-            course.test,
-            course.tasks.of_test if course.tasks else np.zeros(len(course.test), int),
-            course.arrival_ends,
+            streams.test,
+            streams.tasks.of_test if streams.tasks else np.zeros(len(streams.test), int),
+            streams.arrival_ends,
             settings.samples if settings.points > 0 else 0,
             self._train.labels,
             len(self._progress.classes),
         )
 
     def _probe_positions(self, line_every: int) -> set[int]:
-        settings, ends = self.config.probe, self.course.arrival_ends
+        settings, ends = self.config.probe, self.streams.arrival_ends
         found = probe.even_positions(self._length, settings.points, line_every).tolist()
         if ends:
-            found += probe.boundary_positions(ends, self.course.labelled, settings.updates).tolist()
+            found += probe.boundary_positions(
+                ends, self.streams.labelled, settings.updates
+            ).tolist()
         return set(found)
 
     def _log(self, of_probe: dict[str, Any]) -> None:
-        progress, shift = self._progress, self.course.shift
+        progress, shift = self._progress, self.streams.shift
         due = progress.position - shift if shift else 0
         self.journal.log(
             {
@@ -145,7 +147,7 @@ class Protocol:
         )
 
     def _note_samples(self, positions: range) -> None:
-        labelled, places = self.course.labelled, slice(positions.start, positions.stop)
+        labelled, places = self.streams.labelled, slice(positions.start, positions.stop)
         # Names go by a memory's ids, which count the samples that were learned.
         first, last = (int(labelled.learned_by(at)) for at in (positions.start, positions.stop))
         learned = labelled.arrivals.sources(np.arange(first, last))
@@ -158,7 +160,7 @@ class Protocol:
         self._progress.unlearned = positions.stop - last
 
     def _incremental(self, bar: tqdm) -> None:
-        progress, tasks, stop = self._progress, self.course.tasks, self.stop()
+        progress, tasks, stop = self._progress, self.streams.tasks, self.stop()
         assert tasks
         seen = np.zeros(len(progress.classes), bool)
         for done, step in enumerate(tasks.steps, 1):

@@ -8,156 +8,175 @@ import numpy as np
 from absl import logging
 from ml_collections import ConfigDict
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.stream import Dataset
+from ocl_jax.config import order_of
+from ocl_jax.distributed import accelerator, hosts, interrupts
 from ocl_jax.evaluation import loop
 from ocl_jax.evaluation.scenarios import Scenario, with_given_pretrain
 from ocl_jax.evaluation.streams import RevealedStream
 from ocl_jax.learners import registry
-from ocl_jax.learners.base import Learner, Task
-from ocl_jax.learners.knn.store import store_of
+from ocl_jax.learners.base import Learner, State, Task
+from ocl_jax.learners.knn.base import MemoryLearner
+from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone
-from ocl_jax.models.pretrained import as_cached, has_configs, local_weights
-from ocl_jax.runs import accelerator, plan, protocols
-from ocl_jax.runs.course import Course
-from ocl_jax.runs.features import inputs
-from ocl_jax.runs.outputs import mistakes, tensorboard
-from ocl_jax.runs.outputs.summary import summarise
-from ocl_jax.runs.records import fingerprint, own_learners
-from ocl_jax.runs.records.journal import Journal, SafePoints
-from ocl_jax.runs.records.workdir import Setup, Workdir
-from ocl_jax.storage import files, hosts, interrupts, mirror
+from ocl_jax.runs import inputs, mistakes, plan, protocols, tensorboard
+from ocl_jax.runs.run_streams import RunStreams
+from ocl_jax.runs.summary import summarise
+from ocl_jax.storage import files, mirror
 from ocl_jax.storage.lock import WriterLock
-from ocl_jax.storage.plain import State
+from ocl_jax.workdir import fingerprint, user_code
+from ocl_jax.workdir.journal import Journal, SafePoints
+from ocl_jax.workdir.setup import Setup
+from ocl_jax.workdir.workdir import Workdir
 
 
-def run_without_report(
-    config: ConfigDict, learner: Learner | None = None, dataset: Dataset | None = None
+def run_method(
+    config: ConfigDict, own_learner: Learner | None = None, dataset: Dataset | None = None
 ) -> dict[str, Any]:
-    """Run, or resume, and return the summary.
+    """Run or resume, and return the summary. `ocl_jax.run` adds the report.
 
     Args:
-        config: comes from `complete`.
-        learner: a new learner to use instead of the config's `method`.
-        dataset: stands in for what the config's `data` names.
+        config: Comes from `complete`.
+        own_learner: A new learner to use instead of the config's `method`.
+        dataset: What the config's `data` names, if that has been read already.
     """
-    if learner is not None:
-        if not isinstance(learner, Learner):
+    # 1. Check the request and make the parts. Nothing is written, so a mistake leaves no trace.
+    _check_request(config, own_learner)
+    workdir = interrupts.watched(lambda: Workdir.open(config.workdir))
+    stored = workdir.stored_setup()
+    config.dataset.order = order_of(config)
+    plan.keep_stored_choices(config, stored)
+    dataset = dataset or interrupts.watched(lambda: plan.load_dataset(config, stored))
+    given_labels = Scenario.of(config).given_labels(dataset)
+    assemble = functools.partial(_assemble, config, dataset, given_labels, own_learner, stored)
+    learner, backbone, setup = interrupts.watched(assemble)
+    dataset = with_given_pretrain(dataset, given_labels)
+    accelerator.cache_compilations()
+
+    with WriterLock(workdir.path):
+        # 2. Begin the work directory, or make sure that it holds this very run.
+        setup, checkpoint = _begin_or_resume(workdir, setup, type(own_learner))
+        for note in dataset.notes:
+            logging.info("%s", note)
+        journal = Journal(workdir, checkpoint, list(dataset.classes))
+        progress = journal.progress
+
+        # 3. Extract the features, and fit the embedder.
+        resumed = progress if checkpoint else None
+        fed = inputs.prepare(config, setup.resolved, dataset, learner, backbone, workdir, resumed)
+        progress.seconds["backbone"] += fed.backbone_seconds
+        progress.seconds["embedder"] += fed.embedder_seconds
+        streams = RunStreams.of(config, fed, given_labels, setup.resolved.shift, learner.label_lag)
+
+        # 4. Start the learner, and bring it to the last checkpoint.
+        past = RevealedStream(streams.labelled)
+        task = Task(
+            classes=dataset.classes,
+            input_shape=fed.sample_shape(),
+            stream=past,
+            shift=streams.labelled.horizon,
+            seed=config.seed,
+            directory=workdir.learner,
+            embedder=fed.embedder,
+            boundaries=streams.boundaries,
+        )
+        learner.start(task)
+        if checkpoint:
+            past.reveal(streams.revealed_by(progress.position, learner))
+            _restore(learner, checkpoint["learner"])
+        else:
+            journal.checkpoint(learner)
+
+        # 5. Go through the stream, and score the test split.
+        return _finish(config, setup, learner, fed, streams, journal, past)
+
+
+def _check_request(config: ConfigDict, own_learner: Learner | None) -> None:
+    if own_learner is not None:
+        if not isinstance(own_learner, Learner):
             raise InputError("learner must be an instance of a subclass of ocl_jax.Learner.")
-        config.method = f"{type(learner).__module__}:{type(learner).__qualname__}"
+        config.method = user_code.method_name(own_learner)
     accelerator.set_determinism(config.deterministic)  # before a user's module can start JAX
     registry.find(config.method)
     if config.tensorboard:
         tensorboard.writer_class()  # a missing package is refused now, not at the end
-    workdir = interrupts.watched(lambda: Workdir(config.workdir))
-    dataset = dataset or interrupts.watched(lambda: plan.load_dataset(config))
-    kind, given = type(learner), Scenario.of(config).given_labels(dataset)
-    assemble = functools.partial(_assemble, config, dataset, given, learner, workdir.begun_setup())
-    learner, backbone, setup = interrupts.watched(assemble)
-    dataset = with_given_pretrain(dataset, given)
-    accelerator.cache_compilations()
-
-    with WriterLock(workdir.path):
-        workdir.refuse_to_overwrite()
-        state = workdir.newest_state()
-        hosts.wait_for_all()  # none writes until all have looked
-        if state:
-            if "progress" not in state:
-                raise InputError(f"{workdir.path} holds a saved memory. Choose another --workdir.")
-            setup = _resumed(workdir, setup, kind)
-        else:
-            files.write_json(workdir.config, vars(setup))
-            mirror.publish(workdir.path)  # a store that refuses is found before the extraction
-        workdir.checkpoints.revoke_passed_over()
-        for note in dataset.notes:
-            logging.info("%s", note)
-        journal = Journal(workdir, state, list(dataset.classes))
-        progress = journal.progress
-        prepared = inputs.prepare(
-            config, setup.resolved, dataset, learner, backbone, workdir, progress if state else None
-        )
-        progress.seconds["backbone"] += prepared.backbone_seconds
-        progress.seconds["embedder"] += prepared.embedder_seconds
-        course = Course.of(config, prepared, given, setup.resolved["shift"], learner.label_lag)
-        past = RevealedStream(course.labelled)
-        task = Task(
-            classes=dataset.classes,
-            input_shape=prepared.sample_shape(),
-            stream=past,
-            shift=course.labelled.horizon,
-            seed=config.seed,
-            directory=workdir.learner,
-            embedder=prepared.embedder,
-            boundaries=course.boundaries,
-        )
-        learner.start(task)
-        if state:
-            past.reveal(course.revealed_by(progress.position, learner))
-            _restore(learner, state["learner"])
-        else:
-            journal.checkpoint(learner)
-        return _finish(config, setup, learner, prepared, course, journal, past)
 
 
 def _assemble(
     config: ConfigDict,
     dataset: Dataset,
-    given: np.ndarray,
-    learner: Learner | None,
-    begun: Setup | None,
+    given_labels: np.ndarray,
+    own_learner: Learner | None,
+    stored: Setup | None,
 ) -> tuple[Learner, Backbone | None, Setup]:
-    """Make the run's parts, and describe them. Nothing is written, so a mistake leaves no trace."""
-    if begun and config.preprocessing.crop == "auto":  # a run keeps the crop that it began with
-        config.preprocessing.crop = begun.config["preprocessing"]["crop"]
-    settings, resolved = config.to_dict(), plan.resolve(config, dataset, given)
-    if begun and config.metric == "auto":
-        resolved["metric"] = begun.resolved.get("metric", "cosine")
-    name = config.backbone
-    if begun and not begun.has_backbone_configs:
-        config.backbone = as_cached(name)
-    arguments = {} if learner is None else own_learners.arguments_of(learner)
-    source = own_learners.source_of(config.method, learner)
-    if learner is None:
-        used = config.to_dict()
-        learner = registry.build(config.method, {**used, **resolved, "config": used})
-    elif learner.wants_scaler and config.scale:
-        learner = registry.behind_scaler(learner)
+    """Make the learner and the backbone, and the setup that describes them."""
+    resolved = plan.resolve(config, dataset, given_labels)
+    with_configs = stored.began_with_configs() if stored else True
+    resolved = dataclasses.replace(
+        resolved,
+        metric=stored.resolved.metric if stored and config.metric == "auto" else resolved.metric,
+        backbone_configs=with_configs,
+        source=user_code.source_of(config.method, own_learner),
+        arguments={} if own_learner is None else user_code.arguments_of(own_learner),
+    )
+    settings = config.to_dict()
+    if own_learner is None:
+        keys = ("data_kind", "metric", "blind_windows", "backbone_configs")
+        known = {key: getattr(resolved, key) for key in keys}
+        learner = registry.build(config.method, {**settings, **known, "config": settings})
+    elif own_learner.wants_scaler and config.scale:
+        learner = registry.behind_scaler(own_learner)
+    else:
+        learner = own_learner
     plan.check_fit(config, dataset, learner)
     if config.capacity and "replay" in registry.find(config.method).sections:
         logging.warning("--capacity is for acm and hybrid. A replay buffer has replay.capacity.")
-    if config.remember == "all" and store_of(learner) is None:
+    if config.remember == "all" and not isinstance(learner, MemoryLearner):
         raise InputError(f"--remember=all needs a method with a memory, not {config.method}.")
-    precision = begun.precision if begun and config.precision == "auto" else config.precision
-    backbone = inputs.choose_backbone(config, dataset, learner, precision)
-    if backbone and (weights := local_weights(name)):
-        settings["backbone"] = str(weights)  # a classifier may be opened from anywhere
-    resolved |= {
-        "backbone": backbone and backbone.fingerprint,
-        "precision": backbone.precision if backbone else "float32",
-        "trained_backbone": inputs.trained_backbone(name, learner),
-        "backbone_configs": has_configs(name),
-        "feature_names": list(getattr(dataset.inputs, "columns", None) or ()),
-        "source": source,
-        "arguments": arguments,
-    }
+
+    precision = config.precision
+    if stored and precision == "auto":
+        precision = stored.resolved.precision
+    backbone = inputs.choose_backbone(config, dataset, learner, precision, with_configs)
+    settings = settings | {"data": str(config.data)}
+    if backbone:
+        trained = inputs.trained_backbone(config.backbone, learner)
+        resolved = resolved.with_backbone(config.backbone, backbone)
+        resolved = dataclasses.replace(resolved, trained_backbone=trained)
+        settings["backbone"] = pretrained.lasting_name(config.backbone)
+    if stored:
+        resolved = dataclasses.replace(resolved, backbone_configs=with_configs)
     return learner, backbone, Setup(settings, fingerprint.of_data(dataset), resolved)
 
 
-def _resumed(workdir: Workdir, given: Setup, kind: type) -> Setup:
-    """Refuse whatever would alter the stored run's results, and keep what it resolved."""
+def _begin_or_resume(
+    workdir: Workdir, given: Setup, learner_class: type
+) -> tuple[Setup, State | None]:
+    """Return the setup to go on with, and the checkpoint to resume from if there is one."""
+    workdir.refuse_to_overwrite()
+    checkpoint = workdir.newest_state()
+    hosts.wait_for_all()  # none writes until all have looked
+    if checkpoint is None:
+        if hosts.is_writer():
+            given.write(workdir.config)
+        mirror.publish(workdir.path)  # a store that refuses is found before the extraction
+        return given, None
+    if "progress" not in checkpoint:
+        raise InputError(f"{workdir.path} holds a saved memory. Choose another --workdir.")
     stored = workdir.read_setup()
-    workdir.check_config(stored, given.config)
-    workdir.check_inputs(stored, given)
-    workdir.refuse_changes("config", own_learners.changes(stored.resolved, given.resolved, kind))
-    return dataclasses.replace(given, resolved=stored.resolved)
+    fingerprint.refuse_changes(workdir.path, stored, given, learner_class)
+    workdir.checkpoints.revoke_passed_over()
+    with_configs = given.resolved.backbone_configs  # now known, even if it was not stored
+    resolved = dataclasses.replace(stored.resolved, backbone_configs=with_configs)
+    return dataclasses.replace(given, resolved=resolved), checkpoint
 
 
 def _restore(learner: Learner, state: State) -> None:
-    """A large memory takes minutes to read. One that spans the hosts must be read in step."""
-    store = store_of(learner)
-    if store is not None and store.read(lambda version: version.learner.memory.kind != "exact"):
+    """Restore the learner, and let a signal stop that: a large memory takes minutes to read."""
+    if isinstance(learner, MemoryLearner) and learner.store.options.memory != "exact":
         interrupts.watched(lambda: learner.restore(state))
-    else:
+    else:  # it may span the hosts, which must then read it in step
         with interrupts.abandonable():
             learner.restore(state)
 
@@ -166,30 +185,34 @@ def _finish(
     config: ConfigDict,
     setup: Setup,
     learner: Learner,
-    prepared: inputs.Inputs,
-    course: Course,
+    fed: inputs.Inputs,
+    streams: RunStreams,
     journal: Journal,
     past: RevealedStream,
 ) -> dict[str, Any]:
+    """Do whatever is left of the run, and return its summary."""
     workdir, progress = journal.workdir, journal.progress
     save = functools.partial(journal.checkpoint, learner)
     with interrupts.deferred():
         safe_point = SafePoints(save, config.checkpoint.every_seconds)
-        protocol = protocols.Protocol(config, learner, course, journal, safe_point, past.reveal)
+        protocol = protocols.Protocol(config, learner, streams, journal, safe_point, past.reveal)
         _check_limit(protocol.stop(), journal)
         if progress.remembered_all:  # which cannot be undone
             setup.config["remember"] = "all"
-        files.write_json(workdir.config, vars(setup))
+        if hosts.is_writer():
+            setup.write(workdir.config)
+
         has_more_to_remember = config.remember == "all" and not progress.remembered_all
         if progress.position < protocol.stop() or not progress.summary:
             if progress.position:
                 logging.info("Resuming at sample %d.", progress.position)
             protocol.advance()
-            records = protocol.score_test(np.arange(len(course.test)))
-            files.write_arrays(workdir.test, {"records": records})
-            shown = mistakes.collect(learner, course, journal.records.rows)
-            files.write_json(workdir.mistakes, {"mistakes": shown})
-            progress.summary = summarise(setup, learner, prepared, course, journal, records)
+            test = protocol.score_test(np.arange(len(streams.test)))
+            shown = mistakes.collect(learner, streams, journal.records.rows)
+            if hosts.is_writer():
+                files.write_arrays(workdir.test, {"records": test})
+                files.write_json(workdir.mistakes, {"mistakes": shown})
+            progress.summary = summarise(setup, learner, fed, streams, journal, test)
             save()
         elif not has_more_to_remember:
             logging.warning(
@@ -197,13 +220,14 @@ def _finish(
                 "results. Use a new --workdir to run it again.",
                 workdir.path,
             )
-        files.write_json(workdir.summary, progress.summary)
-        if has_more_to_remember:
-            if 0 < config.limit < len(course.train.dataset.splits["train"]):
-                logging.warning("--remember=all waits until the whole stream has been run.")
-            else:
-                _remember_the_rest(learner, prepared, journal)
-                save()
+        if hosts.is_writer():
+            files.write_json(workdir.summary, progress.summary)
+
+        if has_more_to_remember and 0 < config.limit < len(streams.train.dataset.splits["train"]):
+            logging.warning("--remember=all waits until the whole stream has been run.")
+        elif has_more_to_remember:
+            _remember_the_rest(learner, fed, journal)
+            save()
     if config.tensorboard and hosts.is_writer():
         tensorboard.write(workdir.path, journal.lines())
     mirror.publish(workdir.path)
@@ -224,14 +248,16 @@ def _check_limit(stop: int, journal: Journal) -> None:
         )
 
 
-def _remember_the_rest(learner: Learner, prepared: inputs.Inputs, journal: Journal) -> None:
-    store = store_of(learner)
-    assert store is not None
-    next_id = store.read(lambda version: len(version.log))
-    for stream in (prepared.streams["pretrain"], prepared.streams["test"]):
+def _remember_the_rest(learner: Learner, fed: inputs.Inputs, journal: Journal) -> None:
+    """Add the pretrain and test splits to the memory, once the run has been scored."""
+    assert isinstance(learner, MemoryLearner)
+    with learner.store.reading() as snapshot:
+        next_id = len(snapshot.log)
+    for stream in (fed.streams["pretrain"], fed.streams["test"]):
         for block in loop.read_blocks(stream, np.arange(len(stream)), 1024):
             journal.names.put(next_id, stream.names(block.positions))
             learner.observe(block)
             next_id += len(block)
             interrupts.stop_if_requested()  # the last checkpoint stands, and this starts again
-    journal.progress.remembered_all = journal.progress.taught = True
+    journal.progress.remembered_all = True
+    journal.progress.taught = True

@@ -13,14 +13,11 @@ from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from data_pipelines.errors import InputError
-from ocl_jax.learners.knn.version import Version
-from ocl_jax.runs.memories import curation, explaining
-from ocl_jax.runs.memories.audit import MIN_DOUBT, audit
-from ocl_jax.runs.memories.explaining import Prediction, Sample
-from ocl_jax.runs.memories.teaching import Score
+from data_pipelines.base.errors import InputError
+from ocl_jax.classifier.predictions import Prediction, Sample
 from ocl_jax.server import limits, schemas
 from ocl_jax.server.guard import Guard
 from ocl_jax.server.service import Service, Upload
@@ -45,7 +42,7 @@ def build(service: Service, token: str) -> ASGIApp:
     app.mount("/page", StaticFiles(directory=_PAGE))
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_request)
-    return _timed(Guard(app, token), service)
+    return _timed(Guard(RequestBodyLimitMiddleware(app, limits.REQUEST_BYTES), token), service)
 
 
 async def _service(request: Request) -> Service:
@@ -87,7 +84,7 @@ async def relabel(service: Served, body: schemas.Relabelling) -> schemas.Changed
     """Give the samples in the `body` another label, old or new."""
     classifier = service.classifier
     return await _change(
-        service, lambda: classifier.relabel(body.ids, curation.typed_label(classifier, body.label))
+        service, lambda: classifier.relabel(body.ids, classifier.parse_label(body.label))
     )
 
 
@@ -97,8 +94,8 @@ async def rename(service: Served, body: schemas.Renaming) -> schemas.Changed:
     classifier = service.classifier
 
     def change() -> None:
-        old = curation.known_label(classifier, body.old)
-        classifier.rename(old, curation.typed_label(classifier, body.new))
+        old = classifier.parse_label(body.old, must_exist=True)
+        classifier.rename(old, classifier.parse_label(body.new))
 
     return await _change(service, change)
 
@@ -123,12 +120,8 @@ def samples(
 ) -> Response:
     """The newest samples, up to the `limit`: of any class, or of that with the `label`."""
     classifier = service.classifier
-    known = None if label is None else curation.known_label(classifier, label)
-
-    def newest(version: Version) -> list[Sample]:
-        return explaining.described(version, explaining.living_ids(version, known)[::-1][:limit])
-
-    return _with_paths(classifier.store.read(newest))
+    known = None if label is None else classifier.parse_label(label, must_exist=True)
+    return _with_paths(classifier.samples(known, newest=limit)[::-1])
 
 
 @_reading.get("/samples/{sample}/thumbnail", response_class=Response)
@@ -142,22 +135,21 @@ async def thumbnail(service: Served, sample: int) -> Response:
 @_reading.get("/suspects")
 def suspects(service: Served) -> list[schemas.Doubted]:
     """The labels that are probably wrong, among the newest 512 samples."""
-    found = audit(service.classifier.store, MIN_DOUBT, _MOST_AUDITED)
+    found = service.classifier.audit(newest=_MOST_AUDITED)
     return [schemas.Doubted(**suspect._asdict()) for suspect in found]
 
 
 @_reading.get("/status")
 def status(service: Served) -> schemas.Status:
     """The number of samples, the running accuracy, and the number of the last save."""
-    version = curation.latest(service.classifier)
-    score = Score.of(version)
+    score = service.classifier.score
     return schemas.Status(
         samples=len(service.classifier),
         scored=score.scored,
         accuracy=score.accuracy,
         recent_accuracy=score.recent_accuracy,
-        checkpoint=version.checkpoint,
-        read_only=service.read_only,
+        checkpoint=service.classifier.checkpoint,
+        read_only=service.classifier.read_only,
     )
 
 
@@ -165,7 +157,9 @@ def status(service: Served) -> schemas.Status:
 async def health(service: Served, response: Response) -> schemas.Health:
     """Whether the server is up to date. It needs no token."""
     response.status_code = 503 if service.problem else 200
-    return schemas.Health(status="stale" if service.problem else "ok", read_only=service.read_only)
+    return schemas.Health(
+        status="stale" if service.problem else "ok", read_only=service.classifier.read_only
+    )
 
 
 @_reading.get("/metrics", response_class=Response)
@@ -182,7 +176,7 @@ async def _read(images: list[UploadFile]) -> list[Upload]:
 
 
 def _with_paths(items: list[Prediction] | list[Sample]) -> Response:
-    """A file's name need not be UTF-8. Unlike FastAPI's encoder, this one escapes such bytes."""
+    """Return `items` as JSON. A path need not be UTF-8, and FastAPI's encoder would then fail."""
     return Response(json.dumps(items, default=vars), media_type="application/json")
 
 
@@ -192,7 +186,7 @@ async def _change(service: Service, function: Callable[[], None]) -> schemas.Cha
 
 
 async def _refuse_if_read_only(service: Served) -> None:
-    if service.read_only:
+    if service.classifier.read_only:
         raise HTTPException(403, "This server is read-only. Send changes to the one that writes.")
 
 
@@ -201,7 +195,7 @@ async def _bad_input(request: Request, error: Exception) -> Response:
 
 
 async def _bad_request(request: Request, error: Any) -> Response:
-    """One sentence, as for any other refusal. FastAPI's own would echo the whole upload."""
+    """Refuse in one sentence. FastAPI's own answer would echo the whole upload."""
     first = error.errors()[0]
     field = next((part for part in first["loc"][1:] if isinstance(part, str)), "The body")
     if field == "images":

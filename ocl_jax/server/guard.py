@@ -58,7 +58,9 @@ class Guard:
         is_work = scope["method"] == "POST"
         self._pending += is_work
         try:
-            await self._app(scope, _limited(receive) if is_work else receive, send_with_headers)
+            await self._app(
+                scope, _with_deadline(receive) if is_work else receive, send_with_headers
+            )
         finally:
             self._pending -= is_work
 
@@ -77,6 +79,7 @@ class Guard:
             if scheme.lower() != "bearer" or not is_right:
                 advice = "Send the server's token as `Authorization: Bearer TOKEN`."
                 return _no(401, advice, {"WWW-Authenticate": "Bearer"})
+        # Starlette limits every body as it is read. This gives the remedy, where it is known early.
         if int(headers.get("content-length", 0)) > limits.REQUEST_BYTES:
             return _no(413, _TOO_LARGE)
         if scope["method"] == "POST" and self._pending >= limits.PENDING:
@@ -89,20 +92,15 @@ def _no(status: int, detail: str, headers: dict[str, str] | None = None) -> JSON
     return JSONResponse({"detail": detail}, status, headers)
 
 
-def _limited(receive: Receive) -> Receive:
-    """A body in chunks states no length, and a stalled one would hold its place in the queue."""
-    size, deadline = 0, asyncio.get_running_loop().time() + limits.UPLOAD_SECONDS
+def _with_deadline(receive: Receive) -> Receive:
+    """Refuse an upload that stalls, since it would hold its place in the queue."""
+    deadline = asyncio.get_running_loop().time() + limits.UPLOAD_SECONDS
 
-    async def receive_within_limits() -> Message:
-        nonlocal size
+    async def receive_in_time() -> Message:
         try:
             async with asyncio.timeout_at(deadline):
-                message = await receive()
+                return await receive()
         except TimeoutError:
             raise HTTPException(408, f"An upload may take {limits.UPLOAD_SECONDS} s.") from None
-        size += len(message.get("body", b""))
-        if size > limits.REQUEST_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
-        return message
 
-    return receive_within_limits
+    return receive_in_time

@@ -7,8 +7,8 @@ import socket
 
 import uvicorn
 
-from data_pipelines.errors import InputError
-from ocl_jax.runs.classifier import Classifier
+from data_pipelines.base.errors import InputError
+from ocl_jax.classifier.classifier import Classifier
 from ocl_jax.server import app, limits
 from ocl_jax.server.guard import is_loopback
 from ocl_jax.server.service import Service

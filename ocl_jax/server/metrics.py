@@ -4,7 +4,7 @@ import math
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
-from ocl_jax.runs.classifier import Classifier
+from ocl_jax.classifier.classifier import Classifier
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
 

@@ -1,1 +1,1 @@
-"""Durable files: atomic writes, append-only columns, locks and checkpoints."""
+"""Durable files: checkpoints, append-only columns, the mirror, and upgrades of old data."""

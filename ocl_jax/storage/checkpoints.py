@@ -12,19 +12,23 @@ from typing import Any
 
 from absl import logging
 
-from ocl_jax.storage import files, hosts, plain
+from data_pipelines.base import atomic
+from ocl_jax.distributed import hosts
+from ocl_jax.storage import files, layout, plain, upgrade
 
 _KEPT = 2
 _ORBAX_LOCK = threading.Lock()  # a load beside a save mixes up Orbax's process-wide signals
-_MANIFEST, _STATE = "checksums.json", "state"
-_NAME = re.compile(rf"ocl-(\d+)({re.escape(files.PARTIAL)}.*)?")
+_MANIFEST = "checksums.json"
+_STATE = "state"
+_NAME = re.compile(rf"ocl-(\d+)({re.escape(atomic.PARTIAL)}.*)?")
 
 
 class Checkpoints:
     """The checkpoints under `directory`/checkpoints. The caller holds the lock when it saves."""
 
     def __init__(self, directory: Path) -> None:
-        self._folder = directory.resolve() / "checkpoints"
+        self._directory = directory.resolve()
+        self._folder = self._directory / layout.CHECKPOINTS
         self._passed_over: list[int] = []  # by the last `load`
 
     def newest(self) -> int:
@@ -40,7 +44,8 @@ class Checkpoints:
         for number in reversed(numbers):
             try:
                 self.verify(number)
-                check(state := self.read(number))
+                state = self.read(number)
+                check(state)
             except (ValueError, OSError) as error:
                 if self.numbers() != numbers:  # a writer has replaced it under this reader
                     return self.load(check)
@@ -59,6 +64,7 @@ class Checkpoints:
         return None
 
     def verify(self, number: int) -> None:
+        """Raise `DamagedError` unless every file of a checkpoint has its checksum."""
         path = self._path(number)
         sums = files.read_json(path / _MANIFEST).get("files")
         if not isinstance(sums, dict):
@@ -67,17 +73,28 @@ class Checkpoints:
             files.verify(path / name, expected)
 
     def read(self, number: int) -> plain.State:
-        """Return a checkpoint's state, unverified."""
-        return plain.unflatten(_uninterrupted(_orbax().restore, self._path(number) / _STATE))
+        """Return a checkpoint's state in today's form, without verifying it."""
+        path = self._path(number)
+        state = plain.unflatten(_uninterrupted(_orbax().restore, path / _STATE))
+        version = state.pop("format_version", None) or _version_in_manifest(path)
+        return upgrade.checkpoint(state, version, self._read_config)
+
+    def _read_config(self) -> dict[str, Any]:
+        return files.read_json(self._directory / layout.SETUP)["config"]
 
     def revoke_passed_over(self) -> None:
-        """Call before writing on from an older checkpoint, or new rows could pass for theirs."""
+        """Mark as damaged the checkpoints that `load` passed over.
+
+        Call it before writing on from an older one. New rows in the log could otherwise pass for
+        the rows that those checkpoints lacked.
+        """
         for number in self._passed_over if hosts.is_writer() else ():
             (self._path(number) / _MANIFEST).unlink(missing_ok=True)
 
     def save(self, state: plain.State, keep_older: bool = True) -> None:
+        """Write the next checkpoint. Every host calls this, and the first one writes."""
         # Host arrays carry no sharding, so they load on any number of hosts and devices.
-        arrays = plain.flatten(state)
+        arrays = plain.flatten({"format_version": upgrade.FORMAT_VERSION, **state})
         if hosts.is_writer():
             self._write(arrays, keep_older)
         hosts.wait_for_all()
@@ -89,34 +106,32 @@ class Checkpoints:
     def _write(self, arrays: dict[str, Any], keep_older: bool) -> None:
         older = self.numbers()
         path = self._path(self.newest() + 1)
-        partial = path.with_name(path.name + files.PARTIAL)
-        self._folder.mkdir(parents=True, exist_ok=True)
         _uninterrupted(self._remove_partials)
         try:
-            _uninterrupted(_write_arrays, partial / _STATE, arrays)
-            _seal(partial)
-            partial.rename(path)
+            with atomic.replacing(path) as partial:
+                _uninterrupted(_write_arrays, partial / _STATE, arrays)
+                _write_manifest(partial)
             self._prune(older, keep_older)
         except (ValueError, OSError) as error:
             self._remove_partials()
             raise _as_os_error(error, path) from error
 
     def _prune(self, older: list[int], keep_older: bool) -> None:
-        files.sync(self._folder)
-        files.sync(self._folder.parent)
+        atomic.sync(self._directory)
         whole = [number for number in older if self._is_whole(number)] if keep_older else []
         self._remove(set(older) - set(whole[1 - _KEPT :]))
 
     def _remove(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-            self._path(number).rename(f"{self._path(number)}{files.PARTIAL}")
+            self._path(number).rename(f"{self._path(number)}{atomic.PARTIAL}")
         self._remove_partials()
 
     def _path(self, number: int) -> Path:
         return self._folder / f"ocl-{number:06}"
 
     def numbers(self) -> list[int]:
+        """Return the numbers of the checkpoints that are there, oldest first."""
         matches = (_NAME.fullmatch(path.name) for path in self._folder.glob("ocl-*"))
         return sorted(int(match[1]) for match in matches if match and not match[2])
 
@@ -151,7 +166,10 @@ def _write_arrays(folder: Path, arrays: dict[str, Any]) -> None:
 
 
 def _uninterrupted(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Ctrl-C inside Orbax would leave its threads writing, so it waits until Orbax is done."""
+    """Call `function` in another thread, and let Ctrl-C wait until it returns.
+
+    An interrupt inside Orbax would leave its threads writing.
+    """
 
     def alone() -> Any:
         with _ORBAX_LOCK:
@@ -161,17 +179,22 @@ def _uninterrupted(function: Callable[..., Any], *arguments: Any) -> Any:
         return thread.submit(alone).result()
 
 
-def _seal(path: Path) -> None:
-    sums = {}
-    for entry in sorted(path.rglob("*")):
-        files.sync(entry)  # Orbax renames without syncing
-        if entry.is_file():
-            sums[entry.relative_to(path).as_posix()] = files.checksum(entry)
+def _write_manifest(path: Path) -> None:
+    written = sorted(entry for entry in path.rglob("*") if entry.is_file())
+    sums = {entry.relative_to(path).as_posix(): files.checksum(entry) for entry in written}
     files.write_json(path / _MANIFEST, {"files": sums})
 
 
+def _version_in_manifest(path: Path) -> int:
+    """Return 1 if the manifest is lost. The upgrade from there leaves later data as it is."""
+    try:
+        return files.read_versioned_json(path / _MANIFEST)[1]
+    except files.DamagedError:
+        return 1
+
+
 def _as_os_error(error: Exception, path: Path) -> Exception:
-    """TensorStore reports the system's errors as a ValueError with their text inside."""
+    """Recover the OSError that TensorStore reports as a ValueError with its text inside."""
     for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         if os.strerror(code) in str(error):
             return OSError(code, os.strerror(code), str(path))

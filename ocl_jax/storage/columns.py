@@ -12,7 +12,9 @@ from typing import IO, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ocl_jax.storage import files, hosts
+from data_pipelines.base import atomic
+from ocl_jax.distributed import hosts
+from ocl_jax.storage import files
 
 _ZEROED_AT_ONCE = 65_536
 
@@ -44,10 +46,11 @@ class Column:
         return self._buffer[: self._length]
 
     def take(self, ids: np.ndarray) -> np.ndarray:
-        """Read scattered rows. Reading ahead of each would thrash a file larger than RAM."""
+        """Return scattered rows, without read-ahead, which thrashes a file larger than RAM."""
         return (self._scattered if self.path else self._buffer)[: self._length].take(ids, axis=0)
 
     def append(self, rows: np.ndarray) -> None:
+        """Add `rows` at the end. They are durable after the next `sync`."""
         self._check_file()
         stop = self._length + len(rows)
         if stop > len(self._buffer):
@@ -62,6 +65,7 @@ class Column:
         self._length = stop
 
     def rewind(self, length: int) -> None:
+        """Keep only the first `length` rows. The next append writes over the others."""
         self._length = length
 
     def extended(self, length: int) -> Self:
@@ -88,7 +92,7 @@ class Column:
             self._write_zeros(self.path, ids)
             return
         self._check_file()
-        with files.replacing(self.path) as partial:
+        with atomic.replacing(self.path) as partial:
             shutil.copyfile(self.path, partial)
             os.truncate(partial, self._length * self._row.itemsize)
             self._write_zeros(partial, ids)
@@ -104,8 +108,8 @@ class Column:
         """Make the rows durable, or raise if the file at `path` does not hold them."""
         self._check_file()
         if self.path and self._file and not self._scratch:
-            files.sync(self.path)
-            files.sync(self.path.parent)
+            atomic.sync(self.path)
+            atomic.sync(self.path.parent)
 
     def is_at(self, path: Path) -> bool:
         """Tell whether the rows, if there are any, are read from this very file."""
@@ -187,6 +191,7 @@ class CheckedColumn(Column):
         super().rewind(length)
 
     def commit(self) -> dict[str, Any]:
+        """Make the rows durable, and return their length and checksum."""
         self.sync()
         return {"length": len(self), "checksum": self._checksum()}
 

@@ -5,9 +5,9 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from data_pipelines import objects
-from data_pipelines.errors import InputError
-from ocl_jax.storage import files
+from data_pipelines.base.errors import InputError
+from data_pipelines.io import objects
+from ocl_jax.storage import files, upgrade
 
 FOLDER = "commits"
 _NAME = re.compile(r"(\d+)\.json")
@@ -45,7 +45,7 @@ def newest(url: str) -> Commit:
 
 def create(url: str, commit: Commit) -> None:
     """Make `commit` the newest. Of two writers with the same number, the store lets one through."""
-    record = json.dumps({"format_version": files.FORMAT_VERSION, **commit._asdict()})
+    record = json.dumps({"format_version": upgrade.FORMAT_VERSION, **commit._asdict()})
     try:
         objects.write(f"{url}/{_name(commit.number)}", record.encode(), exclusive=True)
     except objects.StoreError:
@@ -71,7 +71,7 @@ def _numbers(url: str) -> list[int]:
 
 def _parse(data: bytes, url: str) -> Commit:
     try:
-        commit = Commit(**files.parse_json(data, url))
+        commit = Commit(**files.parse_json(data, url)[0])
         names = [PurePosixPath(name) for name in (*commit.digests, *commit.empty_folders)]
     except TypeError:
         raise files.DamagedError(url, "its keys are not those of a commit") from None

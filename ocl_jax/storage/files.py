@@ -1,20 +1,17 @@
-"""Files that are whole or absent, and that carry the format version."""
+"""JSON and .npz files that carry the format version, and are read in today's form."""
 
-import contextlib
 import json
-import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError
-from ocl_jax.storage import hosts
-
-FORMAT_VERSION = 2
-PARTIAL = ".ocl-partial"
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
+from ocl_jax.storage import upgrade
+from ocl_jax.storage.upgrade import FORMAT_VERSION
 
 
 class DamagedError(InputError):
@@ -24,7 +21,8 @@ class DamagedError(InputError):
         super().__init__(
             f"{path} is damaged: {cause}. Restore it from a backup, or start in a new directory."
         )
-        self.path, self.cause = path, cause
+        self.path = path
+        self.cause = cause
 
 
 class MovedError(InputError):
@@ -37,36 +35,8 @@ class MovedError(InputError):
         )
 
 
-def sync(path: Path) -> None:
-    """Force a file, or a directory's list of names, to disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def replacing(path: Path, tag: str = "") -> Iterator[Path]:
-    """Yield a temporary path whose content then replaces `path` in one step.
-
-    Writers that no lock keeps apart each need a `tag` of their own.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + tag + PARTIAL)
-    try:
-        yield partial
-        sync(partial)
-        partial.replace(path)
-        sync(path.parent)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def checksum(path: Path) -> int:
+    """Return the CRC-32 of a file."""
     total = 0
     with path.open("rb") as file:
         while piece := file.read(1 << 22):
@@ -75,48 +45,55 @@ def checksum(path: Path) -> int:
 
 
 def verify(path: Path, expected: int) -> None:
+    """Raise `DamagedError` unless the file is there and has the `expected` checksum."""
     if not path.is_file():
         raise DamagedError(path, "it is missing")
     if checksum(path) != expected:
         raise DamagedError(path, "its checksum does not match")
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    if not hosts.is_writer():
-        return
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Replace the file at `path` by `content` and the format version."""
     text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
-    with replacing(path) as partial:
-        partial.write_text(text + "\n", encoding="utf-8")
+    atomic.write_bytes(path, f"{text}\n".encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Return what `write_json` was given."""
+    """Return what `write_json` was given, in today's form."""
+    content, version = read_versioned_json(path)
+    try:
+        return upgrade.json_file(path.name, content, version)
+    except (KeyError, TypeError) as error:
+        raise DamagedError(path, "its keys are not those of its format version") from error
+
+
+def read_versioned_json(path: Path) -> tuple[dict[str, Any], int]:
+    """Return a JSON file's content as it is stored, and its format version."""
     try:
         return parse_json(path.read_bytes(), path)
     except FileNotFoundError:
         raise DamagedError(path, "it is missing") from None
 
 
-def parse_json(data: bytes, source: Path | str) -> dict[str, Any]:
-    """`read_json`, for the `data` that is stored at `source`."""
+def parse_json(data: bytes, source: Path | str) -> tuple[dict[str, Any], int]:
+    """Return the content and the format version of the JSON `data`, which came from `source`."""
     try:
         content = json.loads(data)
         version = int(content.pop("format_version"))
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DamagedError(source, "it is not JSON with a format_version") from None
-    _check_version(source, version)
-    return content
+    _refuse_newer(source, version)
+    return content, version
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    if not hosts.is_writer():
-        return
-    with replacing(path) as partial, partial.open("wb") as file:
+    """Replace the .npz file at `path` by `arrays` and the format version."""
+    with atomic.replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Return what `write_arrays` was given. The archive's own checksums guard it."""
+    """Return what `write_arrays` was given. These files are alike in every format version."""
     try:
         with np.load(path) as archive:
             arrays = dict(archive)
@@ -125,11 +102,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise DamagedError(path, "it is missing") from None
     except Exception as error:  # zipfile and NumPy have many ways to say so
         raise DamagedError(path, "it is cut short or corrupted") from error
-    _check_version(path, version)
+    _refuse_newer(path, version)
     return arrays
 
 
-def _check_version(path: Path | str, version: int) -> None:
+def _refuse_newer(path: Path | str, version: int) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this ocl-jax reads up to version "

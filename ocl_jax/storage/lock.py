@@ -2,18 +2,17 @@
 
 from pathlib import Path
 
-from data_pipelines.lock import DirectoryLock
-from ocl_jax.storage import hosts
+from data_pipelines.base.lock import DirectoryLock
+from ocl_jax.distributed import hosts
+from ocl_jax.storage import layout
 from ocl_jax.storage.files import MovedError
-
-NAME = "writer.lock"
 
 
 class WriterLock(DirectoryLock):
     """The lock of `directory`. Of several hosts, only the one that writes takes it."""
 
     def __init__(self, directory: Path) -> None:
-        super().__init__(directory, NAME)
+        super().__init__(directory, layout.LOCK)
 
     def acquire(self) -> None:
         """Take the lock, or check that it is still the directory's."""

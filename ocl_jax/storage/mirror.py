@@ -8,44 +8,34 @@ import contextlib
 import fnmatch
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from data_pipelines import objects, urls
-from data_pipelines.errors import InputError
-from data_pipelines.lock import DirectoryLock, InUseError
-from data_pipelines.prefetch import prefetched
-from ocl_jax.storage import commits, files, hosts, lock, pieces
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.lock import DirectoryLock, InUseError
+from data_pipelines.base.prefetch import prefetched
+from data_pipelines.io import objects, urls
+from ocl_jax.distributed import hosts
+from ocl_jax.storage import commits, files, layout, lock, pieces
 from ocl_jax.storage.commits import Commit
-from ocl_jax.storage.pieces import Piece
+from ocl_jax.storage.pieces import FilePiece
 
-_PAGE = "report.html"
-# These are also stored under their own names, for people to read.
-_RESULTS = (
-    *(_PAGE, "report.csv", "report_runs.csv", "report_classes.csv", "report_figures"),
-    *("report_tables.tex", "report_tables.md", "summary.json", "tensorboard"),
-)
-# Anything else in the folder, such as a run of a comparison, is not this directory's.
-_OWN = (
-    *("checkpoints", "memory", "records", "config.json", "embedder.npz", "metrics.jsonl"),
-    *("skipped.csv", "skipped_in_learn.csv", *_RESULTS),
-)
-_APPEND_ONLY = ("memory/vectors.bin", "memory/records.bin", "records/*.bin", "metrics.jsonl")
-_PIECES, _LEDGER = "pieces", ".mirror.json"
+_PIECES = "pieces"
+_LEDGER = ".mirror.json"
 
 
 class _Copy(NamedTuple):
     """A local file, as it was when it last held the pieces of a commit."""
 
     stamp: list[int]  # inode, size, time
-    chain: list[Piece]
+    chain: list[FilePiece]
 
 
-def opened(place: str | os.PathLike[str]) -> Path:
-    """Return the folder in which to work on `place`, which is a path or a URL."""
+def fetched(place: str | os.PathLike[str]) -> Path:
+    """Return the local folder of `place`. For a URL, first download what that folder lacks."""
     directory = urls.local_path(place).resolve()
     if urls.is_url(place):
         restore(directory)
@@ -58,14 +48,16 @@ def restore(directory: Path) -> None:
         return
     with DirectoryLock(directory, ".restore.lock", wait=True):
         commit = commits.newest(url)
-        if commit == commits.NONE and (found := sorted(set(_OWN) & set(objects.listing(url)))):
+        if commit == commits.NONE and (
+            found := sorted(set(layout.TOP_LEVEL) & set(objects.listing(url)))
+        ):
             raise InputError(
                 f"{url}/{found[0]} was not committed by ocl-jax, which would write over it. Choose "
                 "another URL. To use a directory that was copied there, copy it back to a disk."
             )
         if commit == _read_ledger(directory)[0] and _has_checkpoints_of(directory, commit):
             return
-        with contextlib.suppress(InUseError), DirectoryLock(directory, lock.NAME):
+        with contextlib.suppress(InUseError), DirectoryLock(directory, layout.LOCK):
             _download_newest(directory, url)
 
 
@@ -94,7 +86,7 @@ def publish(directory: Path) -> None:
         if copies[name] != known.get(name):
             objects.upload(directory / name, f"{url}/{name}")
     # The page is named each time, for it may show a photo that has been erased.
-    gone = {_PAGE, *filter(_is_result, known)} - set(names)
+    gone = {layout.REPORT, *filter(_is_result, known)} - set(names)
     objects.delete(url, [*gone, *commits.before(url, commit), *_unused(url, commit, copies)])
 
 
@@ -110,7 +102,7 @@ def _upload(
 ) -> dict[str, _Copy]:
     copies = {}
 
-    def new_pieces() -> Iterator[tuple[Piece, bytes]]:
+    def new_pieces() -> Iterator[tuple[FilePiece, bytes]]:
         for name in names:
             stamp, chain = _stamp(directory / name), _still_held(directory, name, known)
             copies[name] = _Copy(stamp, chain)
@@ -119,7 +111,7 @@ def _upload(
                     chain.append(piece)
                     yield piece, data
 
-    def send(new: tuple[Piece, bytes]) -> None:
+    def send(new: tuple[FilePiece, bytes]) -> None:
         objects.write(f"{url}/{_PIECES}/{new[0].name}", new[1])
 
     for _ in prefetched(send, new_pieces(), objects.THREADS):
@@ -153,7 +145,7 @@ def _download(directory: Path, url: str, commit: Commit, known: dict[str, _Copy]
     """Make the files those of `commit`, and note each in `known`."""
     stored = {each.digest: each for each in pieces.listed(objects.listing(f"{url}/{_PIECES}"))}
 
-    def receive(piece: Piece) -> bytes:
+    def receive(piece: FilePiece) -> bytes:
         if not piece.holds(data := objects.read(source := f"{url}/{_PIECES}/{piece.name}")):
             raise files.DamagedError(source, "its digest does not match")
         return data
@@ -165,7 +157,7 @@ def _download(directory: Path, url: str, commit: Commit, known: dict[str, _Copy]
             held = []
         # A file grows in place, since readers have it mapped. Any other change makes a new one.
         with (
-            contextlib.nullcontext(path) if held else files.replacing(path) as target,
+            contextlib.nullcontext(path) if held else atomic.replacing(path) as target,
             target.open("r+b" if held else "wb") as file,
         ):
             file.seek(pieces.length(held))
@@ -173,7 +165,7 @@ def _download(directory: Path, url: str, commit: Commit, known: dict[str, _Copy]
         known[name] = _Copy(_stamp(path), chain)
 
     # A checkpoint appears after the rows that it counts on.
-    checkpoints = {name for name in commit.digests if name.startswith("checkpoints/")}
+    checkpoints = {name for name in commit.digests if _is_checkpoint(name)}
     for names in (commit.digests.keys() - checkpoints, checkpoints):
         for _ in prefetched(download, names, objects.THREADS):
             pass
@@ -182,12 +174,12 @@ def _download(directory: Path, url: str, commit: Commit, known: dict[str, _Copy]
     _remove_all_but(directory, [*commit.digests, *commit.empty_folders])
 
 
-def _still_held(directory: Path, name: str, known: dict[str, _Copy]) -> list[Piece]:
+def _still_held(directory: Path, name: str, known: dict[str, _Copy]) -> list[FilePiece]:
     """Return the pieces that a file is known to begin with, without reading all of it."""
     if name not in known or not (path := directory / name).exists():
         return []
     stamp, (before, chain) = _stamp(path), known[name]
-    is_append_only = any(fnmatch.fnmatch(name, pattern) for pattern in _APPEND_ONLY)
+    is_append_only = any(fnmatch.fnmatch(name, pattern) for pattern in layout.APPEND_ONLY)
     may_have_grown = is_append_only and stamp[0] == before[0]
     is_held = stamp == before or (may_have_grown and pieces.ends_in_place(path, chain))
     return list(chain) if is_held else []
@@ -196,7 +188,7 @@ def _still_held(directory: Path, name: str, known: dict[str, _Copy]) -> list[Pie
 def _has_checkpoints_of(directory: Path, commit: Commit) -> bool:
     """Tell whether no file of `commit` is missing, and no checkpoint is waiting for one."""
     present, committed = set(_contents(directory)[0]), set(commit.digests)
-    unpublished = (name for name in present - committed if name.startswith("checkpoints/"))
+    unpublished = (name for name in present - committed if _is_checkpoint(name))
     return committed <= present and not any(unpublished)
 
 
@@ -204,7 +196,8 @@ def _contents(directory: Path) -> tuple[list[str], list[str]]:
     """Return the names of the whole files, and of the empty folders."""
     names, empty_folders = [], []
     for path in _own_paths(directory):
-        if files.PARTIAL in (name := path.relative_to(directory).as_posix()):
+        name = path.relative_to(directory).as_posix()
+        if atomic.PARTIAL in name:
             continue
         if path.is_file():
             names.append(name)
@@ -216,16 +209,20 @@ def _contents(directory: Path) -> tuple[list[str], list[str]]:
 def _remove_all_but(directory: Path, names: list[str]) -> None:
     kept = {directory / each for path in map(Path, names) for each in (path, *path.parents)}
     for path in set(_own_paths(directory)) - kept:
-        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+        atomic.remove(path)
 
 
 def _own_paths(directory: Path) -> list[Path]:
-    tops = [directory / name for name in _OWN if (directory / name).exists()]
+    tops = [directory / name for name in layout.TOP_LEVEL if (directory / name).exists()]
     return sorted(path for top in tops for path in (top, *top.rglob("*")))
 
 
+def _is_checkpoint(name: str) -> bool:
+    return name.partition("/")[0] == layout.CHECKPOINTS
+
+
 def _is_result(name: str) -> bool:
-    return name.partition("/")[0] in _RESULTS
+    return name.partition("/")[0] in layout.RESULTS
 
 
 def _stamp(path: Path) -> list[int]:
@@ -239,11 +236,10 @@ def _read_ledger(directory: Path) -> tuple[Commit, dict[str, _Copy]]:
         return commits.NONE, {}
     commit, copies = json.loads(path.read_bytes())
     return Commit(*commit), {
-        name: _Copy(stamp, [Piece(*piece) for piece in chain])
+        name: _Copy(stamp, [FilePiece(*piece) for piece in chain])
         for name, (stamp, chain) in copies.items()
     }
 
 
 def _write_ledger(directory: Path, commit: Commit, copies: dict[str, _Copy]) -> None:
-    with files.replacing(directory / _LEDGER) as partial:
-        partial.write_text(json.dumps([commit, copies]))
+    atomic.write_bytes(directory / _LEDGER, json.dumps([commit, copies]).encode())

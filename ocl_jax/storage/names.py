@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ocl_jax.storage import layout
 from ocl_jax.storage.columns import CheckedColumn
 from ocl_jax.storage.plain import State
 
@@ -15,7 +16,7 @@ _CHUNK = 2**20
 
 
 class Names:
-    """A sample without a path, such as a row of features, has the name "".
+    """The samples' paths, by id. A sample without one, such as a row of features, has "".
 
     Erasing names writes the next generation of the files, so the last checkpoint stays whole.
     """
@@ -23,7 +24,7 @@ class Names:
     def __init__(
         self, directory: Path | None, committed: State | None = None, generation: int = 0
     ) -> None:
-        self.generation = committed.get("generation", 0) if committed else generation
+        self.generation = committed["generation"] if committed else generation
         text, ends = self._paths(directory) if directory else (None, None)
         self.text = CheckedColumn("u1", text, committed and committed["text"])
         self.ends = CheckedColumn("<i8", ends, committed and committed["ends"])
@@ -46,20 +47,35 @@ class Names:
         self.append(np.frombuffer(b"".join(encoded), np.uint8), lengths)
 
     def append(self, text: np.ndarray, lengths: np.ndarray) -> None:
+        """Add names that are given as joined UTF-8 `text`, and the byte length of each."""
         ends = len(self.text) + lengths.cumsum()
         self.text.append(text)
         self.ends.append(ends)
 
     def rewind(self, samples: int) -> None:
+        """Drop the names of all but the first `samples`."""
         self.ends.rewind(min(samples, len(self)))
         self.text.rewind(self._start(len(self)))
 
     def commit(self) -> State:
+        """Make the names durable, and return what a checkpoint must hold to open them again."""
         return {
             "text": self.text.commit(),
             "ends": self.ends.commit(),
             "generation": self.generation,
         }
+
+    def to_plain(self) -> State:
+        """Return a copy of the names that depends on no file."""
+        lengths = np.diff(self.ends.rows, prepend=0)
+        return {"text": self.text.rows.copy(), "lengths": lengths, "generation": self.generation}
+
+    @classmethod
+    def from_plain(cls, plain: State) -> "Names":
+        """Undo `to_plain`. The result lives in RAM."""
+        names = cls(None, generation=plain["generation"])
+        names.append(plain["text"], plain["lengths"])
+        return names
 
     def extended(self, committed: State) -> "Names":
         """Return these names with those that another writer has committed since."""
@@ -81,11 +97,18 @@ class Names:
             target.append(text[np.repeat(kept, lengths)], lengths * kept)
         return target
 
+    def without(self, ids: np.ndarray, directory: Path | None) -> "Names":
+        """Return these names with those of `ids` erased, as the next generation in `directory`."""
+        if not any(self[sample] for sample in ids.tolist()):
+            return self
+        return self.copy_to(Names(directory, generation=self.generation + 1), without=ids)
+
     def move(self, directory: Path) -> None:
         """Follow a directory that was renamed."""
         self.text.path, self.ends.path = self._paths(directory)
 
     def remove_other_generations(self, directory: Path) -> None:
+        """Delete the files that still hold erased names."""
         own = self._paths(directory)
         for path in own[0].parent.glob("name*.bin"):
             if _FILE.fullmatch(path.name) and path not in own:
@@ -97,6 +120,6 @@ class Names:
     def _paths(self, directory: Path) -> tuple[Path, Path]:
         suffix = f"-{self.generation}.bin" if self.generation else ".bin"
         return (
-            directory / "records" / f"names{suffix}",
-            directory / "records" / f"name_ends{suffix}",
+            directory / layout.RECORDS / f"names{suffix}",
+            directory / layout.RECORDS / f"name_ends{suffix}",
         )

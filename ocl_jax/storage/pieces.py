@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from data_pipelines.objects import Entry
+from data_pipelines.io.objects import ObjectInfo
 
 START = "0"  # the digest before a file's first piece
 _LARGEST = 32 << 20
 _NAME = re.compile(r"(\d+)-([0-9a-f]+)-([0-9a-f]+)")
 
 
-class Piece(NamedTuple):
+class FilePiece(NamedTuple):
     commit: int  # the one that it was uploaded for
     before: str
     digest: str
@@ -31,21 +31,21 @@ class Piece(NamedTuple):
         return _digest(self.before, data) == self.digest
 
 
-def listed(entries: Mapping[str, Entry]) -> list[Piece]:
+def listed(entries: Mapping[str, ObjectInfo]) -> list[FilePiece]:
     """Return the pieces in a folder's listing."""
     matches = ((_NAME.fullmatch(name), entry) for name, entry in entries.items())
-    return [Piece(int(m[1]), m[2], m[3], entry.size) for m, entry in matches if m]
+    return [FilePiece(int(m[1]), m[2], m[3], entry.size) for m, entry in matches if m]
 
 
-def last_digest(chain: Sequence[Piece]) -> str:
+def last_digest(chain: Sequence[FilePiece]) -> str:
     return chain[-1].digest if chain else START
 
 
-def length(chain: Sequence[Piece]) -> int:
+def length(chain: Sequence[FilePiece]) -> int:
     return sum(piece.size for piece in chain)
 
 
-def chain_to(digest: str, by_digest: Mapping[str, Piece]) -> list[Piece]:
+def chain_to(digest: str, by_digest: Mapping[str, FilePiece]) -> list[FilePiece]:
     """Return the pieces of the file that ends at `digest`. KeyError means that one is missing."""
     chain = []
     while digest != START:
@@ -54,17 +54,17 @@ def chain_to(digest: str, by_digest: Mapping[str, Piece]) -> list[Piece]:
     return chain[::-1]
 
 
-def cut(path: Path, known: Sequence[Piece], commit: int) -> Iterator[tuple[Piece, bytes]]:
+def cut(path: Path, known: Sequence[FilePiece], commit: int) -> Iterator[tuple[FilePiece, bytes]]:
     """Yield the pieces of the file at `path` that follow those `known`."""
     before = last_digest(known)
     with path.open("rb") as file:
         file.seek(length(known))
         while data := file.read(_LARGEST):
-            yield (piece := Piece(commit, before, _digest(before, data), len(data))), data
+            yield (piece := FilePiece(commit, before, _digest(before, data), len(data))), data
             before = piece.digest
 
 
-def ends_in_place(path: Path, chain: Sequence[Piece]) -> bool:
+def ends_in_place(path: Path, chain: Sequence[FilePiece]) -> bool:
     """Tell whether the file at `path` still has the `chain`'s last piece where it was."""
     with path.open("rb") as file:
         file.seek(length(chain[:-1]))

@@ -4,13 +4,13 @@ import sys
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax import check_learner
 from ocl_jax.evaluation.streams import ArrayStream
+from ocl_jax.features.embedder import Embedder, Head
 from ocl_jax.learners import registry
 from ocl_jax.learners.base import Task
 from ocl_jax.learners.frozen.head import FrozenHead
-from ocl_jax.models.embedder import Embedder, Head
 
 EXTRAS = {"arf": "river", "emt": "vowpalwabbit"}
 

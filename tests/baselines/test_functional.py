@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ocl_jax
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax import functional
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners.base import Cost, Task

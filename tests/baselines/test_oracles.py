@@ -123,7 +123,7 @@ def test_a_block_still_counts_in_full_after_39_million_samples(name):
     data, learner = ArrayStream(features, labels), build(name)
     learner.start(Task(range(CLASSES), (DIM,), data))
     state = copy.deepcopy(learner.state()) | {"folded": 39_000_064}
-    state["statistics"].pop("samples", None)
+    state["statistics"]["samples"] = np.array(state["folded"])
     sums = state["statistics"]["sums"]
     if name in ("ncm", "slda"):
         sums[:], state["statistics"]["counts"][:] = 2**25, 2**25

@@ -6,9 +6,9 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from data_pipelines.base.errors import InputError
 from data_pipelines.builders import build, datasets, shards
-from data_pipelines.errors import InputError
-from data_pipelines.images import ImageFiles
+from data_pipelines.io.images import ImageFiles
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import prepared, record_files

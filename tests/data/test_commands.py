@@ -1,4 +1,4 @@
-"""What the commands make of the readers' doubts and of columns' names."""
+"""What the commands make of the readers' warnings and of columns' names."""
 
 import json
 
@@ -25,7 +25,7 @@ def command(tmp_path, monkeypatch, capsys):
     return call
 
 
-def test_columns_are_matched_by_name_and_every_command_has_the_same_doubts(command, tmp_path):
+def test_columns_are_matched_by_name_and_every_command_has_the_same_warnings(command, tmp_path):
     def predicted():
         lines = command("predict --workdir=run --data=asked.csv").out.splitlines()
         return [line.split(",")[1] for line in lines[1:]]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_pipelines.errors import InputError
-from data_pipelines.inspection import describe
+from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics.inspection import describe
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
 from tests.data.sample import CLASSES, blobs, labelled, photos_in, picture, put, read
@@ -96,7 +96,7 @@ def test_folders_that_only_divide_the_files(patterns, message, tmp_path):
     put(tmp_path / "a.json", '{"batch0/cat.jpg": "cat"}')
     with pytest.raises(InputError, match=message):
         load(tmp_path)
-    assert not load(tmp_path, DataOptions(class_level=1)).doubts
+    assert not load(tmp_path, DataOptions(class_level=1)).warnings
 
 
 def test_a_list_of_ids_is_not_a_list_of_labels(tmp_path):
@@ -201,7 +201,7 @@ def test_regression_target(target, tmp_path):
 @pytest.mark.parametrize("label", [lambda n: n % 10 / 2, lambda n: n % 100])
 def test_numbers_that_are_classes(label, tmp_path):
     path = table(tmp_path / "a.csv", ["x", "label"], [[n % 7, label(n)] for n in range(300)])
-    assert not load(path).doubts
+    assert not load(path).warnings
 
 
 def test_columns_reordered_at_predict(tmp_path):

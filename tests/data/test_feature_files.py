@@ -3,11 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from data_pipelines import feature_files
-from data_pipelines.errors import InputError
-from data_pipelines.inspection import describe
+from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics.inspection import describe
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
+from data_pipelines.readers import feature_files
 
 FEATURES = np.random.default_rng(0).random((60, 4), np.float32)
 LABELS = np.array(["007", "NA", "Åsa"] * 20)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from data_pipelines.errors import InputError
-from data_pipelines.inspection import describe
+from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics.inspection import describe
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
 from tests.data.sample import picture, put
@@ -105,5 +105,5 @@ def test_inspection_reports_counts_and_problems_by_row(tmp_path, monkeypatch):
         "row 6: a.jpg is also in row 2, with another label",
     ):
         assert expected in report
-    monkeypatch.setattr("data_pipelines.inspection.MAX_IMAGES_CHECKED", 2)
+    monkeypatch.setattr("data_pipelines.diagnostics.inspection.MAX_IMAGES_CHECKED", 2)
     assert "a sample of 2 images" in describe(dataset)

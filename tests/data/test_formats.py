@@ -14,7 +14,7 @@ import pytest
 from pyarrow import parquet
 from safetensors.numpy import save_file
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
 from tests.data import sample

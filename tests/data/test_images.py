@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from data_pipelines.errors import BrokenImageError
-from data_pipelines.images import ImageFiles, decode, to_rgb
+from data_pipelines.base.errors import BrokenImageError
+from data_pipelines.io.images import ImageFiles, decode, to_rgb
 from tests.data.sample import picture, put
 
 
@@ -117,8 +117,8 @@ def test_heic(monkeypatch):
 
 @pytest.mark.parametrize("mode", ["RGBA", "P", "I;16"])
 def test_a_huge_picture_is_thinned_before_it_is_converted(mode, monkeypatch):
-    monkeypatch.setattr("data_pipelines.images._HUGE_PIXELS", 10_000)
-    monkeypatch.setattr("data_pipelines.images._THINNED_PIXELS", 800)
+    monkeypatch.setattr("data_pipelines.io.images._HUGE_PIXELS", 10_000)
+    monkeypatch.setattr("data_pipelines.io.images._THINNED_PIXELS", 800)
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     data = encoded(Image.new(mode, (400, 200), 77), "PNG", exif=exif)

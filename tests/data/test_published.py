@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from data_pipelines import archives
-from data_pipelines.errors import BrokenImageError, InputError
+from data_pipelines.base.errors import BrokenImageError, InputError
+from data_pipelines.io import archives
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.published import torch_lists

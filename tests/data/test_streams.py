@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipelines.errors import InputError
-from data_pipelines.images import decode
+from data_pipelines.base.errors import InputError
+from data_pipelines.io.images import decode
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from data_pipelines.readers.built_in import FASHION_MNIST_FOLDER
@@ -83,7 +83,7 @@ def test_blurred_classes_overlap_and_return():
         ("fashion_mnist", {"data_dir": "absent"}, "apt install"),
         ("mnist", {"data_dir": "absent"}, "Download .*mnist.npz to absent/mnist.npz"),
         ("tfds:absent", {"data_dir": "absent"}, "not prepared"),
-        ("digits", {"order": "random"}, "--order=random is not known"),
+        ("digits", {"order": "random"}, "--order is 'random'"),
         ("digits", {"split_seed": -1}, "--split_seed"),
         ("digits", {"class_order": "1"}, "no effect"),
         ("synthetic:50:2", {"order": "blurred", "class_order": "9"}, "not a class"),
@@ -145,7 +145,7 @@ def test_loading_imports_nothing_heavy():
     script = (
         "import sys, data_pipelines.options, data_pipelines.builders\n"
         "assert 'numpy' not in sys.modules\n"
-        "import data_pipelines.load, data_pipelines.inspection\n"
+        "import data_pipelines.load, data_pipelines.diagnostics.inspection\n"
         f"assert not {heavy} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

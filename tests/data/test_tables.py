@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from data_pipelines import limits
-from data_pipelines.errors import InputError
+from data_pipelines.base import limits
+from data_pipelines.base.errors import InputError
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
 from tests.data.sample import put

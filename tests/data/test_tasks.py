@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from data_pipelines import feature_files
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
+from data_pipelines.readers import feature_files
 from tests.data.sample import put
 
 

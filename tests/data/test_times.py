@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.tables.times import parse_times
 

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax import Ranking
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners import registry

@@ -12,10 +12,11 @@ from PIL import Image
 
 import ocl_jax
 from ocl_jax import InputError
-from ocl_jax.runs.config import complete
-from ocl_jax.runs.outputs import export
-from ocl_jax.runs.outputs.results import Results
-from ocl_jax.runs.run import run_without_report
+from ocl_jax.config import complete
+from ocl_jax.features.embedder import Embedder
+from ocl_jax.runs import export
+from ocl_jax.runs.results import Results
+from ocl_jax.runs.run import run_method
 from tests.evaluation.test_rules import Means
 
 RNG = np.random.default_rng(0)
@@ -29,7 +30,7 @@ ALL = {"delay": 7, "label_share": 0.6, "label_noise": 0.25}
 
 def run(workdir, learner=None, **config):
     config = {"data": DATA, "workdir": workdir, "embedder.kind": "none"} | config
-    run_without_report(complete(config), learner)
+    run_method(complete(config), learner)
     return Results(workdir)
 
 
@@ -115,9 +116,9 @@ def test_no_hidden_label_changes_a_prediction_or_the_embedder(tmp_path, method, 
 
     def fit(read, labels, **arguments):
         fitted.append((read(np.arange(len(labels))).tolist(), labels.tolist()))
-        return ocl_jax.models.embedder.Embedder(20)
+        return Embedder(20)
 
-    monkeypatch.setattr("ocl_jax.runs.features.inputs.fit_embedder", fit)
+    monkeypatch.setattr("ocl_jax.runs.inputs.fit_embedder", fit)
     copies = FEATURES[np.arange(160) % 45]  # so that the exact-match table could tell
     config = {"method": method, "embedder.kind": "mlp", "label_share": 0.5, "label_noise": 0.2}
     first = run(tmp_path / "a", data=DATA | {"features": copies}, **config)
@@ -206,7 +207,7 @@ def test_a_memorys_ids_and_paths_are_those_of_the_labelled_photos(tmp_path):
         ({"dataset.order": "tasks"}, "4 classes"),
         ({"dataset.order": "tasks", "steps": 3, "dataset.first_step": 3}, "first_step is 3"),
         ({"dataset.order": "class_incremental", "dataset.first_step": 3}, "needs steps"),
-        ({"eviction": "youngest"}, "Choose from"),
+        ({"eviction": "youngest"}, "one of"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(tmp_path, config, words):

@@ -5,8 +5,8 @@ import pytest
 
 import ocl_jax
 from ocl_jax import InputError, Ranking
+from ocl_jax.config import complete
 from ocl_jax.runs import plan
-from ocl_jax.runs.config import complete
 from tests.evaluation.test_rules import Means
 from tests.evaluation.test_scenarios import DATA, FEATURES, LABELS, run
 

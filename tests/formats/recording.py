@@ -1,12 +1,13 @@
 """Records what a release predicts and costs, and leaves work directories stopped half-way.
 
 Each family of methods has a script, record_FAMILY.py, that passes its cases to `record`. Run it
-with release 51343df on the path, and test_recordings.py holds every later version to the result:
+with a release on the path, and test_recordings.py holds every later version to the result:
 
     PYTHONPATH=RELEASE python tests/formats/record_incremental.py
 
-The data is synthetic. To see that rounding flips no prediction, run the test once more with
-XLA_FLAGS=--xla_cpu_max_isa=SSE4_2 and OPENBLAS_CORETYPE=Nehalem.
+record_release_2.py was run with 8ebd5b6, and the others with 51343df, each from that commit's own
+copy of this file. The data is synthetic. To see that rounding flips no prediction, run the test
+once more with XLA_FLAGS=--xla_cpu_max_isa=SSE4_2 and OPENBLAS_CORETYPE=Nehalem.
 """
 
 import contextlib
@@ -94,7 +95,7 @@ def _record_case(name, case):
                     shutil.rmtree(older)
                 del waiting[stop]
 
-    with mock.patch("ocl_jax.runs.records.journal.SafePoints.__call__", safe_point):
+    with mock.patch("ocl_jax.workdir.journal.SafePoints.__call__", safe_point):
         result = outcome(case.config, "whole")
     shutil.rmtree("whole")
     assert not waiting, f"{name} never reached {list(waiting)}"

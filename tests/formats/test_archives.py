@@ -12,10 +12,10 @@ import ocl_jax
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from ocl_jax.cli.main import main
-from ocl_jax.storage.files import FORMAT_VERSION
+from ocl_jax.storage.upgrade import FORMAT_VERSION
 from tests.remote.conftest import bucket, server  # noqa: F401
 
-VERSIONS = range(1, FORMAT_VERSION + 1)
+VERSIONS = sorted(int(path.name[1:-7]) for path in Path(__file__).parent.glob("v*.tar.xz"))
 since_version_2 = pytest.mark.parametrize("unpacked", VERSIONS[1:], indirect=True)
 
 
@@ -41,7 +41,7 @@ def test_cached_features_are_not_extracted_again(monkeypatch):
     def refuse(*arguments):
         raise AssertionError("an image was embedded twice")
 
-    monkeypatch.setattr("ocl_jax.runs.features.extraction.Extractor._features", refuse)
+    monkeypatch.setattr("ocl_jax.features.extraction.Extractor._features", refuse)
     command = json.loads(Path("commands.json").read_text())["acm"]
     assert main([*command, "--workdir=new", "--limit=96"]) == 0
 

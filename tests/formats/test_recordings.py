@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.evaluation.metrics import RECORD
+from ocl_jax.learners.registry import METHODS
 from tests.formats.recording import ARCHIVES, outcome
 
 CASES = [
@@ -15,7 +16,10 @@ CASES = [
     for path in sorted(ARCHIVES.glob("*.txt"))
     for name in path.read_text().split()
 ]
-IMPROVED = ("hybrid", "hybrid_base")  # their members differ from the release's
+# Hybrid's members have changed since the first release, so it must only be no less accurate.
+IMPROVED = [("memories", "hybrid"), ("incremental", "hybrid_base")]
+# That release kept a fifth row, of 12 float64 sums and a count, for four classes.
+SPARED_BYTES = {"slda_four_classes": 104}
 
 
 @pytest.fixture(scope="module")
@@ -38,16 +42,23 @@ def hits_lost(found, expected, workdir, kept):
     return int(theirs - ours)
 
 
+def test_every_built_in_method_has_a_recording(unpacked):
+    cases = [json.loads(path.read_text()) for path in unpacked.glob("*/recorded.json")]
+    assert {case["config"]["method"] for each in cases for case in each.values()} == set(METHODS)
+
+
 @pytest.mark.parametrize(("family", "name"), CASES)
 def test_new_and_resumed_runs_end_as_recorded(unpacked, monkeypatch, family, name):
     monkeypatch.chdir(unpacked / family)
     case = json.loads(Path("recorded.json").read_text())[name]
     expected, stopped = case["outcome"], [f"stopped/{name}/{stop}" for stop in case["stops"]]
     assert all(Path(workdir, "checkpoints").is_dir() for workdir in stopped)
+    config = case["config"] if family == "release_2" else case["config"] | {"metric": "cosine"}
+    expected["costs"][0]["memory_bytes"] -= SPARED_BYTES.get(name, 0)
     lost = [0]
     for workdir in (f"new/{name}", *stopped):
-        found = outcome(case["config"] | {"metric": "cosine"}, workdir)
-        if name in IMPROVED:
+        found = outcome(config, workdir)
+        if (family, name) in IMPROVED:
             kept = 0 if workdir.startswith("new/") else 160
             lost.append(hits_lost(found["predictions"], expected["predictions"], workdir, kept))
         else:

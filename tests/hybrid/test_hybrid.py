@@ -7,11 +7,12 @@ from scipy.special import logsumexp
 from sklearn.kernel_ridge import KernelRidge
 
 from ocl_jax import ACM, Hybrid, check_learner
-from ocl_jax.learners.frozen.hybrid import blend, kernel, members, recency
-from ocl_jax.learners.frozen.hybrid.discriminant import Evidence, LeftOut
-from ocl_jax.learners.frozen.hybrid.statistics import ClassSums, Metric
-from ocl_jax.learners.frozen.scaler import normalise
+from ocl_jax.learners.knn.hybrid import blend, kernel, members, recency
+from ocl_jax.learners.knn.hybrid.discriminant import DiscriminantEvidence, LeftOut
+from ocl_jax.learners.knn.hybrid.statistics import ClassSums, Metric
+from ocl_jax.learners.scaler import normalise
 from ocl_jax.memory.log import SampleLog
+from tests.helpers import snapshot_of
 
 
 def stream(count, burst=1, noise=1.5, classes=6, dim=12, seed=0):
@@ -58,7 +59,9 @@ def test_a_left_out_sample_meets_the_discriminant_of_the_others():
     (means, sizes), own = sums.means_of(np.arange(3)), labels[:1]
     left_out = LeftOut(own[:, None] == np.arange(3), sizes[own, None], means[own] - vectors[:1])
     query = vectors[:1] + 0.1
-    distances = Evidence(query, None, means, np.arange(3)[None], left_out).distances(metric)[0]
+    distances = DiscriminantEvidence(query, None, means, np.arange(3)[None], left_out).distances(
+        metric
+    )[0]
 
     def scatter(rows):
         groups = [vectors[rows][labels[rows] == label] for label in range(3)]
@@ -182,9 +185,9 @@ def test_relabelling_a_large_memory_equals_counting_afresh():
     hybrid = Hybrid(12, shift=9, memory="scan")
     hybrid.learn(features, labels)
     hybrid.store.relabel(np.array([2, 100, 285, 299]), 9)
-    version = hybrid.store.read(lambda version: version)
-    model = version.learned.tuning.model
-    ours, afresh = model.to_plain(), model.recounted(version.log).to_plain()
+    version = snapshot_of(hybrid)
+    model = version.state.ranker.model
+    ours, afresh = model.to_plain(), model.recount(version.log).to_plain()
     assert ours["sums"]["counts"][6] == 3 and ours["lagged"]["counts"][6] == 2
     np.testing.assert_equal([ours["sums"], ours["lagged"]], [afresh["sums"], afresh["lagged"]])
 
@@ -198,10 +201,10 @@ def test_keeps_labels_forgets_classes_and_resumes(tmp_path, taught):
     hybrid.forget(np.flatnonzero(labels[:taught] == 2))
     column = hybrid.classes.index("2")
     assert not hybrid.predict_proba(features)[:, column].any()
-    tuning = hybrid.state()["tuning"]
-    assert 2 not in labels[tuning["keepsakes"]["ids"]]
+    tuning = hybrid.state()["ranker"]
+    assert 2 not in labels[tuning["inputs"]["ids"]]
     for key in ("sums", "lagged") if taught > 128 else ():
-        assert not tuning[key]["sums"][column : column + 1].any()
+        assert not tuning["model"][key]["sums"][column : column + 1].any()
     hybrid.save(tmp_path)
     with pytest.raises(ValueError, match="another method"):
         ACM.load(tmp_path)
@@ -221,3 +224,15 @@ def test_is_sound_when_empty_and_on_constant_input():
     hybrid.forget(range(100))
     assert hybrid.predict(np.ones(3))[0] == -1
     assert list(hybrid.predict_then_learn(np.eye(3)[[0] * 40], [8] * 40)) == [-1] + [8] * 39
+
+
+def test_a_member_that_keeps_beating_the_blend_overrules_it():
+    """The first member is always right, but has no weight, and the second is always wrong."""
+    prior = blend.Prior(np.array([0.0, 5.0, -9.0]), pull=1e6)
+    scores = np.tile(np.float32([[0, -1, 0], [-1, 0, 0], [0, 0, 1]]), (40, 1, 1))
+    valid, truth = np.ones((40, 3), bool), np.zeros(40, int)
+    trained = blend.Blend.untrained(prior, options=3).learn(scores, valid, truth, prior)
+    assert blend.blended(scores, valid, trained.weights, trained.leader)[0].argmax() == 1
+    trained = trained.learn(scores, valid, truth, prior)
+    assert trained.leader == 0
+    assert blend.blended(scores, valid, trained.weights, trained.leader)[0].argmax() == 0

@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from ocl_jax import ACM, Hybrid
-from ocl_jax.learners.frozen.hybrid.defaults import embedder_for
-from ocl_jax.models import embedder
+from ocl_jax.features import embedder_fitting
+from ocl_jax.learners.knn.defaults import embedder_for
 
 UNUSED = {"width": 8, "epochs": 1, "min_steps": 1, "batch_size": 2, "learning_rate": 1, "seed": 0}
 RNG = np.random.default_rng(0)
@@ -15,7 +15,7 @@ FEATURES = (4 * np.eye(128)[LABELS] + RNG.normal(3, 1, (300, 128))).astype(np.fl
 
 
 def fit(features, labels):
-    return embedder.fit_embedder(features.__getitem__, labels, kind="stretch", **UNUSED)
+    return embedder_fitting.fit_embedder(features.__getitem__, labels, kind="stretch", **UNUSED)
 
 
 def test_inner_products_are_those_of_the_features_beside_a_ridge_regression():
@@ -28,7 +28,7 @@ def test_inner_products_are_those_of_the_features_beside_a_ridge_regression():
 
 
 def test_wide_features_are_narrowed_to_columns_of_like_spread(monkeypatch):
-    monkeypatch.setattr(embedder, "_WIDEST_STRETCH", 32)
+    monkeypatch.setattr(embedder_fitting, "_WIDEST_STRETCH", 32)
     features = FEATURES * np.geomspace(1, 1e-4, 128)
     found = fit(features, LABELS)(features)
     assert found.shape == (300, 32) and found.std(axis=0).max() < 4 * found.std(axis=0).min()

@@ -1,12 +1,14 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
+from ocl_jax.config import complete
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners import registry
 from ocl_jax.learners.base import Task
 from ocl_jax.learners.incremental.state import features
-from ocl_jax.runs.config import complete
 
 DEFAULTS = registry.defaults()
 
@@ -55,12 +57,18 @@ class Trial:
                 pass
         return self.learner
 
-    def before(self, stage, look):
-        """Return a list that gains `look(state, step)` whenever a later step reaches `stage`."""
+    def before(self, name, look):
+        """Return a list that gains `look(state, step)` whenever a later step reaches that stage."""
         seen, method = [], self.staged.method
         stages = list(method.stages)
-        place = stages.index(stage)
-        stages[place] = lambda state, step: (seen.append(look(state, step)), stage(state, step))[1]
+        place = [each.name for each in stages].index(name)
+        stage = stages[place]
+
+        def work(state, step):
+            seen.append(look(state, step))
+            return stage.work(state, step)
+
+        stages[place] = dataclasses.replace(stage, work=work)
         self.staged.method = method._replace(stages=stages)
         return seen
 

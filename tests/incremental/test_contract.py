@@ -2,18 +2,18 @@ import jax
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from experiments import efficiency_fashion_mnist, efficiency_fashion_mnist_mlp, efficiency_imagenet
+from ocl_jax.config import complete
 from ocl_jax.evaluation.conformance import check_learner
 from ocl_jax.learners import registry
 from ocl_jax.learners.incremental import fit, wa
-from ocl_jax.learners.incremental.methods import METHODS
-from ocl_jax.learners.incremental.nominal import dry_run
 from ocl_jax.learners.incremental.settings import Schedule
-from ocl_jax.runs.config import complete
+from ocl_jax.learners.registry import INCREMENTAL
+from ocl_jax.runs.dry_run import dry_run
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", INCREMENTAL)
 def test_conformance(make, method):
     check_learner(lambda: make(method))
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from ocl_jax.learners.incremental import der, pruning, simple_der
+from ocl_jax.learners.incremental import pruning
 from ocl_jax.learners.training.network import count_parameters
 from ocl_jax.models.mlp import MLP
 from ocl_jax.models.resnet import SmallResNet
@@ -18,7 +18,7 @@ def test_der_freezes_old_extractors_with_their_statistics(start):
     trial = start("der", images=True, epochs=1, balance_epochs=1)
     learner, first = trial.learn(0), trial.weights()
     features = trial.features(trial.stream.inputs)
-    before_balancing = trial.before(der.balance, trial.weights)
+    before_balancing = trial.before("balance", trial.weights)
     trial.learn(1)
     old, now = trial.state.extractors[0], trial.weights()
     assert identical([old.body, old.stats], [first["body"], first["stats"]])
@@ -81,7 +81,7 @@ def test_simple_der_has_the_size_of_its_ratio_and_no_masks(start):
         trial = start("simple_der", data_seed=seed)
         trial.learn(0)
         first = trial.weights()["body"]
-        while_training = trial.before(simple_der.drop_redundant_filters, trial.weights)
+        while_training = trial.before("prune", trial.weights)
         trial.learn(1)
         assert [e.network.body.widths for e in trial.state.extractors] == [(4,), (4,)]
         assert identical(trial.state.extractors[0].body, first)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocl_jax.learners.incremental import bic, end_to_end, exemplars, fit, icarl, wa
+from ocl_jax.learners.incremental import bic, end_to_end, exemplars, fit, icarl
 from ocl_jax.learners.training import Batch, losses
 
 
@@ -65,7 +65,7 @@ def test_icarl_leaves_old_logits_alone_while_the_student_is_the_teacher(start):
         return gradient(state.network, state.params, {}, lesson)[0]["head"]["bias"]
 
     trial.learn(0)
-    found = trial.before(icarl.train, bias_gradient)
+    found = trial.before("train", bias_gradient)
     trial.learn(1)
     assert (np.abs(found[0]) > 1e-7).tolist() == [False, False, True, True, False, False, False]
 
@@ -86,9 +86,7 @@ def test_end_to_end_balances_the_classes_and_regains_old_ones(start):
         "end_to_end", epochs=6, balance_epochs=30, balance_learning_rate=0.01, exemplars=8
     )
     trial.learn(0, 1)
-    found = trial.before(
-        end_to_end.balance, lambda *given: (trial.recall(4), end_to_end.balance(*given))
-    )
+    found = trial.before("balance", lambda *given: (trial.recall(4), end_to_end.balance(*given)))
     trial.learn(2)
     recall, balancing = found[0]
     assert np.bincount(trial.stream.labels[balancing.positions]).tolist() == [2] * 6
@@ -99,10 +97,10 @@ def test_end_to_end_balances_the_classes_and_regains_old_ones(start):
 def test_bic_fits_two_scalars_on_samples_that_training_never_saw(start):
     trial = start("bic", exemplars=40)
     trial.learn(0)
-    trained = trial.before(bic.train, lambda *given: bic.train(*given).positions)
-    scores = trial.before(bic.reset_correction, lambda *_: trial.class_scores(trial.stream.inputs))
-    stage_one = trial.before(bic.correct, trial.weights)
-    stage_two = trial.before(bic.fold_correction, trial.weights)
+    trained = trial.before("train", lambda *given: bic.train(*given).positions)
+    scores = trial.before("reset_correction", lambda *_: trial.class_scores(trial.stream.inputs))
+    stage_one = trial.before("correct", trial.weights)
+    stage_two = trial.before("fold_correction", trial.weights)
     trial.learn(1)
     held_out = trial.state.kept.held_out
     assert np.bincount(trial.stream.labels[held_out]).tolist() == [2] * 4
@@ -134,7 +132,7 @@ def test_bic_undoes_a_known_inflation():
 def test_wa_matches_mean_norms_with_one_factor_and_no_update(start):
     trial = start("wa")
     learner = trial.learn(0)
-    found = trial.before(wa.align, lambda *_: (trial.weights()["head"], learner.cost().updates))
+    found = trial.before("align", lambda *_: (trial.weights()["head"], learner.cost().updates))
     trial.learn(1)
     (before, updates), after = found[0], trial.weights()["head"]["kernel"]
     assert list(before) == ["kernel"] and before["kernel"].min() >= 0

@@ -19,7 +19,8 @@ import pytest
 
 import ocl_jax
 from ocl_jax import ACM, Hybrid
-from ocl_jax.memory import snapshots
+from ocl_jax.memory.indexes import snapshots
+from tests.helpers import snapshot_of
 
 DIM, PACKAGE = 8, str(Path(ocl_jax.__file__).parent)
 # So wide a search finds the true neighbours among so few samples.
@@ -61,7 +62,7 @@ class Model:
         return (
             sorted(found[0]) == living
             and (len(theirs.log), theirs.vocabulary) == (len(self.rows), ours.vocabulary)
-            and theirs.log.extent.relabelled.tolist() == ours.log.extent.relabelled.tolist()
+            and theirs.log.position.relabelled.tolist() == ours.log.position.relabelled.tolist()
             and list(theirs.vocabulary.decode(theirs.log.labels[living]))
             == [self.labels[i] for i in living]
         )
@@ -84,7 +85,7 @@ class Model:
 
 
 def latest(memory):
-    return memory.store.read(lambda version: version)
+    return snapshot_of(memory)
 
 
 def unit(rows):
@@ -125,6 +126,7 @@ def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_LEAST_GROWTH", 64)
     rng, (kind, index) = np.random.default_rng(seed), CASES[seed % len(CASES)]
     arguments = {"dim": DIM, "memory": index, "index": INDEX, "scale": rng.random() < 0.5}
+    arguments["metric"] = "cosine"
     memory, model = kind(directory=tmp_path, **arguments), Model(kind(**arguments))
     probes, on_disk, reader, seen = rng.normal(size=(8, DIM)), None, None, None
     actions = [

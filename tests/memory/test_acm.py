@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from ocl_jax import ACM, Task, check_learner
 from ocl_jax.evaluation.streams import ArrayStream
-from ocl_jax.learners.frozen.scaler import Scaler
-from ocl_jax.learners.frozen.voting import vote
+from ocl_jax.learners.scaler import Scaler
+from ocl_jax.learners.voting import vote
 
 MEMORIES = ["exact", "hnsw", "ivf"]
 SMALL = {"ivf_exact_until": 64}
@@ -61,7 +61,7 @@ def test_exact_memory_equals_the_plain_loop(seed, cuts, k, shift, scale, exact_m
     features[100:130] = features[20:50]  # copies, mostly under other labels
     features[:, 3] = 2.5
     settings = {"k": k, "scale": scale, "exact_match": exact_match}
-    by_user, by_loop = (ACM(8, memory="exact", **settings) for _ in range(2))
+    by_user, by_loop = (ACM(8, memory="exact", metric="cosine", **settings) for _ in range(2))
     stream = ArrayStream(features, labels)
     by_loop.start(Task(range(5), (8,), stream, shift))
     given_back, now, later = [], [], []
@@ -134,7 +134,7 @@ def test_scaler_is_sound_far_from_zero():
 
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_padding_never_votes(memory):
-    acm = ACM(2, k=4, scale=False, memory=memory)
+    acm = ACM(2, k=4, scale=False, memory=memory, metric="cosine")
     assert acm.predict([1, 0])[0] == -1 and acm.neighbours([1, 0]).ids.shape == (1, 0)
     assert list(acm.predict_then_learn([[1, 0], [0, 1]], ["Åsa", "007"])) == [None, "Åsa"]
     assert list(acm.predict(jnp.array([[1, 0.1], [0.1, 1]]))) == ["Åsa", "007"]

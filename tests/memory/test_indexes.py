@@ -5,20 +5,22 @@ import pytest
 from sklearn.cluster import KMeans
 
 from ocl_jax import ACM
-from ocl_jax.memory import ivf_training
 from ocl_jax.memory.hashes import HashTable
+from ocl_jax.memory.indexes import ivf_training
+from tests.helpers import snapshot_of
 
 MEMORIES = ["exact", "hnsw", "ivf"]
 
 
 def filled(memory, features, **index):
-    acm = ACM(features.shape[1], 1, False, memory, index={"ivf_exact_until": 512, **index})
+    index = {"ivf_exact_until": 512, **index}
+    acm = ACM(features.shape[1], 1, False, memory, index=index, metric="cosine")
     acm.learn(features, np.arange(len(features)) % 7)
     return acm
 
 
 def memory_of(acm):
-    return acm.store.read(lambda version: version.learner.memory)
+    return snapshot_of(acm).memory
 
 
 def gaussian(count, dim=16, seed=0):
@@ -147,12 +149,12 @@ def test_the_guard_widens_a_search_that_loses_accuracy(memory):
     assert wide > narrow + 0.2
 
 
-def test_the_newest_copy_is_among_the_visible_samples():
+def test_the_find_copies_is_among_the_visible_samples():
     features = gaussian(300)
     features[[5, 40, 290]] = features[0]
     memory = memory_of(filled("ivf", features))
     hashes, visible = memory.log.hashes[[0] * 5], np.array([0, 5, 6, 200, 300])
-    assert memory.newest_copy(hashes, visible).tolist() == [-1, 0, 5, 40, 290]
+    assert memory.find_copies(hashes, visible).tolist() == [-1, 0, 5, 40, 290]
 
 
 def test_hash_table_equals_a_loop():

@@ -12,7 +12,7 @@ import pytest
 
 from ocl_jax import ACM, Hybrid
 from ocl_jax.cli.main import main
-from ocl_jax.learners.frozen.scaler import Scaler
+from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory import log
 from ocl_jax.storage.checkpoints import Checkpoints
 

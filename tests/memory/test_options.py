@@ -1,9 +1,14 @@
 """Euclidean distance, a capacity, and changing labels, against plain loops."""
 
+import inspect
+
 import numpy as np
 import pytest
 
 from ocl_jax import ACM, Hybrid, check_learner
+from ocl_jax.config import complete
+from ocl_jax.runs.run import run_method
+from tests.helpers import snapshot_of
 
 RNG = np.random.default_rng(0)
 LABELS = np.minimum(RNG.geometric(0.4, 2000) - 1, 4)
@@ -11,7 +16,7 @@ FEATURES = (RNG.normal(size=(5, 8))[LABELS] + RNG.normal(size=(2000, 8))).astype
 
 
 def living(memory):
-    return memory.store.read(lambda version: version.log.living(0))
+    return snapshot_of(memory).log.living(0)
 
 
 @pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf", "scan"])
@@ -41,7 +46,7 @@ def test_a_small_capacity_is_a_sliding_window():
     unit = FEATURES / np.linalg.norm(FEATURES, axis=1, keepdims=True)
     windows = [np.arange(max(t - 20, 0), t) for t in range(1, 300)]
     expected = [LABELS[ids[(unit[ids] @ unit[ids[-1] + 1]).argmax()]] for ids in windows]
-    acm = ACM(8, 1, False, capacity=20)
+    acm = ACM(8, 1, False, metric="cosine", capacity=20)
     assert acm.predict_then_learn(FEATURES[:300], LABELS[:300])[1:].tolist() == expected
 
 
@@ -80,3 +85,20 @@ def test_renaming_and_merging_reach_readers_and_copies(kind, tmp_path):
     for each in (memory, reader, kind.load(tmp_path / "copy")):
         assert each.predict(FEATURES[:200]).tolist() == expected
         assert set(each.predict(FEATURES[200:600], None)) <= set("zcde")
+
+
+@pytest.mark.parametrize("kind", [ACM, Hybrid])
+def test_the_default_metric_is_that_of_the_command_line(kind, tmp_path):
+    assert (kind(16).metric, kind(17).metric) == ("euclidean", "cosine")
+    table = np.random.default_rng(0).normal(size=(60, 4)), np.arange(60) % 2
+    config = {"data": table, "shift": 0, "embedder.kind": "none"}
+    run_method(complete(config | {"workdir": tmp_path / "name", "method": kind.__name__.lower()}))
+    run_method(complete(config | {"workdir": tmp_path / "object"}), kind())
+    by_name, by_object = (tmp_path / name / "records/stream.bin" for name in ("name", "object"))
+    assert by_name.read_bytes() == by_object.read_bytes()
+    assert kind.load(tmp_path / "object").metric == "euclidean"
+
+
+def test_the_methods_of_a_memory_are_ordinary_ones():
+    assert list(inspect.signature(ACM.learn).parameters) == ["self", "features", "labels"]
+    assert ACM.learn is Hybrid.learn and ACM.learn.__qualname__ == "MemoryLearner.learn"

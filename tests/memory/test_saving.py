@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from ocl_jax import ACM
-from ocl_jax.memory import snapshots
+from ocl_jax.memory.indexes import snapshots
+from tests.helpers import snapshot_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unsaved changes")
 RNG = np.random.default_rng(0)
@@ -103,7 +104,7 @@ def test_compaction_erases_vectors_and_changes_no_id(tmp_path, memory, in_ram):
     acm.learn(FEATURES[:700], LABELS[:700])
     acm.save(tmp_path)
     gone = np.flatnonzero(LABELS[:700] == 3)
-    secrets = [row.tobytes() for row in acm.store.read(lambda now: now.log.vectors[gone])]
+    secrets = [row.tobytes() for row in snapshot_of(acm).log.vectors[gone]]
     acm.forget(gone)
     acm.save(tmp_path)
     assert all(secret in everything_in(tmp_path) for secret in secrets)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.models.backbone import NetworkBackbone, load_backbone
 from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import describe, load_pretrained

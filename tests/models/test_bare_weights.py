@@ -1,9 +1,6 @@
-"""Weights that another library cached without their configs, and a hub on loopback."""
+"""Weights that another library cached without their configs, and a stand-in for the hub."""
 
-import functools
-import http.server
 import json
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +11,7 @@ import pytest
 import ocl_jax
 from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import load_pretrained
+from tests.helpers import store_as_version_1
 from tests.models.make_references import FOLDER, write_weights
 
 NAME, COMMIT = "some/model", "1" * 40
@@ -35,36 +33,25 @@ def hub(tmp_path, monkeypatch):
     write_weights(snapshot, json.loads((FOLDER / "timm_resnet.json").read_text())["shapes"])
     files, asked = {"config.json": {"pretrained_cfg": TIMM}}, []
 
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            asked.append(self.path)
-            content = files.get(self.path.removeprefix(f"/{NAME}/resolve/{COMMIT}/"))
-            self.body = json.dumps(content).encode()
-            self.send_response(200 if content else 404)
-            headers = {"ETag": '"1"', "X-Repo-Commit": COMMIT, "Content-Length": len(self.body)}
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
+    online = [True]
 
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.body)
+    def download(repository, revision, allow_patterns):
+        if not online[0]:
+            raise OSError("offline")
+        assert (repository, revision) == (NAME, COMMIT)
+        asked.append(repository)
+        for name in files.keys() & set(allow_patterns):
+            (snapshot / name).write_text(json.dumps(files[name]))
+        return snapshot
 
-    def go(online):
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", not online)
+    def go(online_now):
+        online[0] = online_now
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache.parent))
-    monkeypatch.setattr(huggingface_hub, "cached_assets_path", lambda _: tmp_path)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     monkeypatch.setattr("ocl_jax.report.page.write_report", lambda *arguments: "")
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        download = functools.partial(huggingface_hub.hf_hub_download, endpoint=address)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-        go(online=True)
-        yield SimpleNamespace(snapshot=snapshot, files=files, asked=asked, go=go)
-        server.shutdown()
+    return SimpleNamespace(snapshot=snapshot, files=files, asked=asked, go=go)
 
 
 def test_timms_config_is_fetched_once(hub):
@@ -83,40 +70,39 @@ def test_transformers_processor_is_fetched(hub):
 
 
 def test_offline_it_warns_and_tries_again_later(hub, caplog):
-    hub.go(online=False)
+    hub.go(False)
     assert load_pretrained(NAME).preprocessing == Preprocessing()
     assert "configs cannot be downloaded" in caplog.text
-    hub.go(online=True)
+    hub.go(True)
     assert load_pretrained(NAME).preprocessing == STATED
-
-
-def store_as_the_first_release_did(workdir):
-    path = Path(workdir, "config.json")
-    setup = json.loads(path.read_text())
-    del setup["resolved"]["backbone_configs"]
-    path.write_text(json.dumps(setup))
 
 
 def test_a_classifier_keeps_the_preprocessing_that_it_began_with(hub):
     for name in ("old", "offline", "online"):
-        hub.go(online=name == "online")
+        hub.go(name == "online")
         ocl_jax.Classifier.create(name, backbone=NAME, resolution=16, method="acm")
-    store_as_the_first_release_did("old")
+    store_as_version_1("old")
     ocl_jax.Classifier.load("old").save("copy", weights=True)
     guessed = Preprocessing(16, 18)
     expected = {"old": guessed, "copy": guessed, "offline": guessed, "online": STATED}
     for name, preprocessing in expected.items():
-        assert ocl_jax.Classifier.load(name).encoder.backbone.preprocessing == preprocessing
+        assert ocl_jax.Classifier.load(name)._encoder.backbone.preprocessing == preprocessing
 
 
 @pytest.mark.parametrize("method", ["ncm", "finetune"])
-def test_a_run_keeps_the_preprocessing_that_it_began_with(method, hub, monkeypatch):
+@pytest.mark.parametrize("is_of_version_1", [False, True])
+def test_a_run_keeps_the_preprocessing_that_it_began_with(
+    method, is_of_version_1, hub, monkeypatch
+):
     config = {"data": (PICTURES, np.arange(12) % 2), "dataset": {"split": "none"}, "workdir": "w"}
     config |= {"backbone": NAME, "resolution": 16, "method": method, "replay": {"batch_size": 4}}
-    hub.go(online=False)
+    hub.go(False)
     ocl_jax.run(config | {"limit": 4})
-    store_as_the_first_release_did("w")
-    hub.go(online=True)
+    hub.go(True)
+    if is_of_version_1:
+        store_as_version_1("w")
+    if is_of_version_1 and method == "finetune":  # which stored nothing to tell by, but the cache
+        ocl_jax.run(config | {"limit": 8})
     assert load_pretrained(NAME).preprocessing == STATED
 
     filters, prepare = set(), Preprocessing.__call__

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from data_pipelines.errors import InputError
-from ocl_jax.models import embedder as embedder_module
-from ocl_jax.models.embedder import Embedder, fit_embedder
+from data_pipelines.base.errors import InputError
+from ocl_jax.features import embedder_fitting
+from ocl_jax.features.embedder import Embedder
+from ocl_jax.features.embedder_fitting import fit_embedder
 
 CODES = np.array([3, 40, 41, 900], np.int32)
 SETTINGS = {"width": 8, "epochs": 2, "min_steps": 60, "batch_size": 64, "learning_rate": 0.2}
@@ -46,7 +47,7 @@ def test_cost_counts_the_floor_of_steps(fitted):
 
 
 def test_streaming_gives_the_same_bits_and_reads_a_batch_at_a_time(fitted, monkeypatch):
-    monkeypatch.setattr(embedder_module, "_RESIDENT_BYTES", 0)
+    monkeypatch.setattr(embedder_fitting, "_RESIDENT_BYTES", 0)
     features, labels = synthetic(400)
     reads = []
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.models.preprocessing import Preprocessing
 
 

@@ -1,10 +1,7 @@
-import functools
-import http.server
 import json
 import os
 import pickle
 import shutil
-import threading
 import zipfile
 
 import huggingface_hub.constants
@@ -13,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.models import weight_files
 from ocl_jax.models.backbone import load_backbone
 from ocl_jax.models.preprocessing import Preprocessing
@@ -95,9 +92,8 @@ def test_auto_takes_the_models_own_crop(name, size, default, own, tmp_path):
     write_case(name, tmp_path)
     processor = {"size": size, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
-    backbone = load_backbone(str(tmp_path))
-    assert backbone.preprocessing.crop == default
-    assert load_backbone(str(tmp_path), crop="auto").preprocessing.crop == own
+    assert load_backbone(str(tmp_path)).preprocessing.crop == own
+    backbone = load_backbone(str(tmp_path), crop=default)
     if name == "transformers_vit":  # the name of caches that exist
         assert backbone.fingerprint[:20] == "9ce86a72e833c7105ea4"
 
@@ -215,7 +211,7 @@ def snapshot_of(repository, hub_cache):
 
 def test_downloaded_weights_need_no_network(hub_cache, monkeypatch):
     write_case("transformers_resnet", snapshot_of("timm/resnet50.tv2_in1k", hub_cache))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
     assert load_pretrained("resnet50_v2").preprocessing == Preprocessing(224, 232, "bilinear")
 
 
@@ -226,13 +222,16 @@ def test_an_interrupted_download_of_shards_is_completed(hub_cache, monkeypatch):
     hub = shutil.copytree(snapshot, hub_cache / "hub")
     (snapshot / "part1.safetensors").unlink()
 
-    def download(_, name):
-        return shutil.copy(hub / name, snapshot) if (hub / name).exists() else None
+    def download(_, allow_patterns):
+        for pattern in allow_patterns:
+            for path in hub.glob(pattern):
+                shutil.copy(path, snapshot)
+        return snapshot
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     index = weight_files.fetch("some/model")
     np.testing.assert_equal(weight_files.read(index).tensors, weight_files.read(hub).tensors)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
     assert weight_files.fetch("some/model") == index
 
 
@@ -255,29 +254,21 @@ def test_a_copy_has_the_same_fingerprint(name, repository, case, hub_cache, capl
     assert not caplog.records
 
 
-def test_a_mirror_may_lack_the_optional_files(hub_cache, monkeypatch):
-    class Mirror(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(200 if self.path.endswith(".safetensors") else 404)
-            headers = {"ETag": '"1"', "X-Repo-Commit": "0" * 40, "Content-Length": "7"}
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
+def test_only_one_kind_of_weights_is_downloaded(hub_cache, monkeypatch):
+    snapshot, hub = snapshot_of("some/model", hub_cache), hub_cache / "hub"
+    hub.mkdir()
+    for name in ("config.json", "model.safetensors", "pytorch_model.bin", "README.md"):
+        (hub / name).write_text("{}")
 
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(b"weights")
+    def download(_, allow_patterns):
+        for path in hub.iterdir():
+            if any(map(path.match, allow_patterns)):
+                shutil.copy(path, snapshot)
+        return snapshot
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        download = functools.partial(huggingface_hub.hf_hub_download, endpoint=address)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-        try:
-            assert weight_files.fetch("some/model").read_bytes() == b"weights"
-        finally:
-            server.shutdown()
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert weight_files.fetch("some/model") == snapshot / "model.safetensors"
+    assert {path.name for path in snapshot.iterdir()} == {"config.json", "model.safetensors"}
 
 
 def test_only_a_whole_download_is_kept(hub_cache, monkeypatch):
@@ -292,3 +283,17 @@ def test_only_a_whole_download_is_kept(hub_cache, monkeypatch):
     weight_files.fetch_url(source.as_uri())
     source.unlink()
     assert weight_files.fetch_url(source.as_uri()).read_bytes() == whole
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.json")))
+def test_every_network_can_be_run_in_two_parts(name, tmp_path):
+    write_case(name, tmp_path)
+    network = load_pretrained(str(tmp_path))
+    module, variables = network.module, network.variables
+    images = np.random.default_rng(0).normal(size=(2, 32, 32, 3)).astype(np.float32)
+    whole = module.apply(variables, images, train=False)
+    entering_last = module.apply(variables, images, stop=module.blocks - 1)
+    if module.blocks > 1:
+        rest = module.apply(variables, entering_last, start=module.blocks - 1)
+        np.testing.assert_allclose(rest, whole, atol=1e-5)
+    assert whole.shape == (2, module.width)

@@ -14,12 +14,15 @@ import orbax.checkpoint  # noqa: F401
 import pandas  # noqa: F401
 import s3fs  # noqa: F401
 
-from data_pipelines import objects
-from ocl_jax import default_config
+import ocl_jax.api  # noqa: F401
+from data_pipelines.io import objects
+from ocl_jax import (
+    default_config,
+)
 from ocl_jax.cli.main import main
-from ocl_jax.memory import ivf, snapshots  # noqa: F401
-from ocl_jax.report import api, page  # noqa: F401
-from ocl_jax.runs.features import extraction
+from ocl_jax.features import extraction
+from ocl_jax.memory.indexes import ivf, snapshots  # noqa: F401
+from ocl_jax.report import page
 
 extraction._SHARD_ROWS, snapshots._LEAST_GROWTH = 256, 128
 page.write_report = lambda *arguments: None

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_pipelines import feature_files
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from data_pipelines.load import load
-from ocl_jax.runs.features.extraction import Extractor
-from ocl_jax.runs.features.feature_cache import FeatureCache, drop_features
+from data_pipelines.readers import feature_files
+from ocl_jax.features.extraction import Extractor
+from ocl_jax.features.feature_cache import FeatureCache, drop_features
 
 PIXELS = "--backbone=pixels --resolution=2 --split=none"
 

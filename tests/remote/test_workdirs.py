@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import ocl_jax
-from data_pipelines import objects
+from data_pipelines.io import objects, urls
 from ocl_jax import ACM, Classifier, InputError
-from ocl_jax.storage import commits, pieces
+from ocl_jax.storage import commits, layout, pieces
+from tests.helpers import snapshot_of
 
 RUN = "run --data=synthetic:300:4 --k=1 --memory=scan"
 
@@ -140,8 +141,9 @@ def test_compaction_erases_a_sample_from_the_store(bucket, cli, monkeypatch):
     bucket.wipe()
     with Classifier.load(url) as classifier:
         classifier.learn(list(pictures), ["cat", "dog"] * 20)
-    log = classifier.store.read(lambda version: version.log)
-    secrets = [log.vectors[2].tobytes(), classifier.album.read(int(log.hashes[2]))[:90]]
+    log = snapshot_of(ACM.load(url, read_only=True)).log
+    kept = urls.local_path(url) / layout.PICTURES / layout.picture_name(int(log.hashes[2]))
+    secrets = [log.vectors[2].tobytes(), kept.read_bytes()[:90]]
 
     def stored():
         return [any(each in data for data in bucket.contents().values()) for each in secrets]

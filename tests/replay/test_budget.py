@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from experiments import online_methods
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners import registry
 from ocl_jax.learners.base import Task
+from ocl_jax.learners.registry import REPLAY
 from ocl_jax.learners.replay.buffer import FIFO, RESERVOIR, empty_buffer, records_of
-from ocl_jax.learners.replay.methods import METHODS
 from tests.replay.learners import make, started
 
 PUBLISHED = {
@@ -125,7 +125,7 @@ def test_bad_settings_are_named(settings, message):
 
 def test_the_grocery_comparison_has_a_tuned_rate_for_every_method_and_none_is_refused():
     config = online_methods.get_config()
-    assert set(METHODS) < set(config.compare.methods.split(","))
-    for method in METHODS:
+    assert set(REPLAY) < set(config.compare.methods.split(","))
+    for method in REPLAY:
         assert config[method].learning_rate in (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
         registry.build(method, config.to_dict() | {"data_kind": "features"})

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.evaluation.conformance import check_learner
 from ocl_jax.learners.replay import clib, gdumb
 from ocl_jax.learners.replay.buffer import empty_buffer, records_of

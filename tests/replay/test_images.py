@@ -12,7 +12,7 @@ import pytest
 from ocl_jax.evaluation.conformance import check_learner
 from ocl_jax.evaluation.streams import ArrayStream
 from ocl_jax.learners.base import Task
-from ocl_jax.learners.replay.methods import METHODS
+from ocl_jax.learners.registry import REPLAY
 from ocl_jax.learners.training import augment
 from ocl_jax.learners.training.batches import Batch
 from tests.replay.learners import OFTEN, make
@@ -38,7 +38,7 @@ def on_noise(learner, samples=27):
 def losses():
     """Batches of 6 leave padding on 8 devices. The other methods' steps are like these."""
     found, small = [], {"batch_size": 6, "stream": "slow", "capacity": 14}
-    names = [name for name in METHODS if name not in LIKE_ER]
+    names = [name for name in REPLAY if name not in LIKE_ER]
     for learner in make("er", **TINY), *(make(n, **small, **OFTEN.get(n, {})) for n in names):
         stream = on_noise(learner)
         for batch in np.split(np.arange(27), [6, 12, 18, 24]):
@@ -69,7 +69,7 @@ def test_conformance_with_batch_norm_and_augmentation():
     check_learner(make("er", **TINY), samples=40)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in LIKE_ER])
+@pytest.mark.parametrize("method", [name for name in REPLAY if name not in LIKE_ER])
 def test_the_step_takes_images(method):
     learner = make(method, **TINY)
     arguments = learner.step_arguments(on_noise(learner).read(np.arange(6)))

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.replay import aml, hal
 from ocl_jax.learners.training import Batch, devices
 from tests.replay.learners import OFTEN, make, started

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.evaluation.conformance import check_learner
-from ocl_jax.learners.replay.methods import METHODS
+from ocl_jax.learners.registry import REPLAY
 from tests.replay.learners import OFTEN, make, started
 from tests.replay.oracle import (
     PLAIN,
@@ -19,7 +19,7 @@ from tests.replay.oracle import (
 )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", REPLAY)
 def test_conformance(method):
     check_learner(lambda: make(method, capacity=21, **OFTEN.get(method, {})), samples=93)
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax import replay
 from ocl_jax.learners.replay import er
 from tests.replay.learners import make, started

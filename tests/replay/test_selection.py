@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Task
 from ocl_jax.learners.replay import cbrs, er_ring, gss, infors
 from ocl_jax.learners.replay.buffer import RESERVOIR, empty_buffer, records_of

@@ -7,7 +7,7 @@ from scipy import stats
 import ocl_jax
 from ocl_jax.report import drawing, layout, paired
 from ocl_jax.report.layout import Cell, Table
-from ocl_jax.runs.comparing import compare
+from ocl_jax.runs import compare
 from tests.evaluation.test_scenarios import DATA, run
 from tests.report.test_compare import Page, summary, table
 

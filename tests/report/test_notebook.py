@@ -12,7 +12,7 @@ import pytest
 import ocl_jax
 from ocl_jax.cli.main import main
 from ocl_jax.report import drawing
-from ocl_jax.runs.outputs.results import Results
+from ocl_jax.runs.results import Results
 
 DATA = "synthetic:120:4"
 MINE = """

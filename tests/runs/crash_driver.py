@@ -12,15 +12,15 @@ import threading
 import orbax.checkpoint  # noqa: F401
 import pandas  # noqa: F401
 
+from data_pipelines.base import atomic
 from ocl_jax import default_config
 from ocl_jax.cli.main import main
-from ocl_jax.memory import snapshots
+from ocl_jax.features import embedder_fitting, extraction
+from ocl_jax.memory.indexes import snapshots
 from ocl_jax.memory.memory import Memory
-from ocl_jax.models import embedder
 from ocl_jax.report import page
 from ocl_jax.runs import run  # noqa: F401
-from ocl_jax.runs.features import extraction
-from ocl_jax.storage import checkpoints, columns, files
+from ocl_jax.storage import checkpoints, columns
 
 extraction._SHARD_ROWS, snapshots._LEAST_GROWTH = 256, 128
 page.write_report = lambda *arguments: None
@@ -49,10 +49,10 @@ if __name__ == "__main__":
     stops = [
         (extraction.Extractor, "_features", 2, 0, signal.SIGTERM),
         (extraction.Extractor, "_features", rng.randint(2, 4), rng.random() / 1000),
-        (embedder, "_fit_mlp", 1, rng.random() / 5),
+        (embedder_fitting, "_fit_mlp", 1, rng.random() / 5),
         (Memory, "seal", 4, rng.random() / 1000),  # the fourth trains an inverted file
         (Memory, "seal", 2, 0, signal.SIGINT),
-        (files, "sync", rng.randint(10, 90), 0),
+        (atomic, "sync", rng.randint(10, 90), 0),
         (checkpoints, "_write_arrays", 2, rng.random() / 30),
         (columns.Column, "_write", rng.randint(5, 40), 0),
     ]

@@ -5,8 +5,8 @@ import os
 import jax
 import pytest
 
+from ocl_jax.distributed import accelerator
 from ocl_jax.models.backbone import load_backbone
-from ocl_jax.runs import accelerator
 from tests.models.test_backbone import weights_of
 
 OURS = "--xla_gpu_deterministic_ops=true"

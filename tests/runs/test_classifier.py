@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from ocl_jax import Classifier, InputError
+from ocl_jax.classifier import teaching
 from ocl_jax.learners.knn.store import Store
-from ocl_jax.runs.memories import migration, teaching
 
 SMALL = "--backbone=pixels --resolution=4"
 RED, GREEN, YELLOW = (200, 40, 40), (40, 200, 40), (220, 220, 30)
@@ -82,7 +82,9 @@ def test_an_interrupted_lesson_has_not_happened(paint, monkeypatch):
         classifier.learn(paint("a.png", RED), "red")
         lesson = (["a.png", paint("b.png", GREEN)], ["rose", "green"])
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Store, "annotate", interrupt)  # after the relabelling and the learning
+            patch.setattr(
+                Store, "set_metadata", interrupt
+            )  # after the relabelling and the learning
             classifier.learn(*lesson)
         assert classifier.classes() == {"red": 1} and list(classifier.predict("b.png")) == ["red"]
         assert list(classifier.learn(*lesson)) == [0, 1]
@@ -170,7 +172,7 @@ def test_a_migrated_classifier_predicts_as_one_taught_afresh(cli, photos, paint,
     frame = np.asarray(Image.open(paint("frame.png", YELLOW)))
     with Classifier.load("old") as old:
         old.learn(frame[::-1], "lost")
-        old.album.begin()
+        old.keep_pictures()
         old.learn(frame, "yellow")
         old.forget([3])
         old.relabel([5], "odd")
@@ -179,15 +181,15 @@ def test_a_migrated_classifier_predicts_as_one_taught_afresh(cli, photos, paint,
     Path("elsewhere").mkdir()
     migrate, lessons, teach = f"migrate --workdir=../old --to=../new {SMALL}", [], teaching.teach
 
-    def teach_until_stopped(store, album, encoded, *rest):
+    def teach_until_stopped(store, pictures, encoded, *rest):
         lessons.append(len(encoded.hashes))
         if len(lessons) == 2:
             raise KeyboardInterrupt
-        return teach(store, album, encoded, *rest)
+        return teach(store, pictures, encoded, *rest)
 
     with monkeypatch.context() as patch:
         patch.chdir("elsewhere")
-        patch.setattr(migration.teaching, "teach", teach_until_stopped)
+        patch.setattr(teaching, "teach", teach_until_stopped)
         cli(migrate, status=130)
         assert cli(migrate).out.endswith("id,label,path\n7,red,7.png\n90,lost,\n")
         assert cli(f"{migrate} --data=../moved").out.endswith("id,label,path\n90,lost,\n")

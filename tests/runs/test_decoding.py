@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_pipelines.errors import BrokenImageError
-from data_pipelines.images import ImageFiles
+from data_pipelines.base.errors import BrokenImageError
+from data_pipelines.io.images import ImageFiles
+from ocl_jax.features import decoding
+from ocl_jax.features.extraction import Extractor
+from ocl_jax.features.feature_cache import FeatureCache, drop_features
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.backbone import load_backbone
 from ocl_jax.models.preprocessing import Preprocessing
-from ocl_jax.runs.features import decoding
-from ocl_jax.runs.features.extraction import Extractor
-from ocl_jax.runs.features.feature_cache import FeatureCache, drop_features
 
 PREPARE = Preprocessing(8, 9)
 
@@ -92,9 +92,9 @@ def test_a_script_needs_no_guard_and_its_workers_end_with_it(photos, tmp_path):
     (tmp_path / "script.py").write_text("""
 import os, signal, sys
 import numpy as np
-from data_pipelines.images import ImageFiles
+from data_pipelines.io.images import ImageFiles
 from ocl_jax.models.preprocessing import Preprocessing
-from ocl_jax.runs.features import decoding
+from ocl_jax.features import decoding
 print("began", "jax" in sys.modules, flush=True)
 decoding.loky.cpu_count = lambda: 3
 pixels = decoding.Decoder(ImageFiles(["0.png"] * 900), Preprocessing(8, 9)).read(np.arange(900))

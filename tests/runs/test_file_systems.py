@@ -23,7 +23,7 @@ def test_a_mount_that_cannot_rename_folders_is_named(cli, table, monkeypatch):
     run = f"run {table.flags} --method=ncm"
     cli(f"{run} --workdir=w --limit=100")
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "rename", lambda old, new: refuse(errno.EMFILE, str(old), str(new)))
+        patch.setattr(Path, "replace", lambda old, new: refuse(errno.EMFILE, str(old), str(new)))
         message = cli(f"{run} --workdir=w", status=2).err
     assert "could not be renamed" in message and "gs://" in message and "space" not in message
     assert "Resuming at sample 100" in cli(f"{run} --workdir=w").err

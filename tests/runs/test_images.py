@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from ocl_jax import ACM, Classifier
-from ocl_jax.runs.features.extraction import Extractor
+from ocl_jax.features.extraction import Extractor
+from tests.helpers import snapshot_of
 
 YELLOW = (220, 220, 30)
 
@@ -157,7 +158,7 @@ def test_learn_can_be_rerun_on_a_growing_archive(cli, photos, paint, tmp_path):
 
 def test_forget_by_id_path_and_label(cli, photos, tmp_path):
     cli(f"run {photos} --workdir=w")
-    secret = ACM.load("w").store.read(lambda version: version.log.vectors[2]).tobytes()
+    secret = snapshot_of(ACM.load("w")).log.vectors[2].tobytes()
     assert "Forgot 2 samples" in cli("forget --workdir=w --ids=0,1").out
     assert "Forgot 2 samples" in cli("forget --workdir=w --paths 18.png", tmp_path / "19.png").out
     for wrong in ("--ids=66", "--ids=x", "--paths=nothing.png", "--label=Green", ""):

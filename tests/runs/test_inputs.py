@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data_pipelines.errors import InputError
-from data_pipelines.images import decode
-from data_pipelines.inspection import describe
+from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics.inspection import describe
+from data_pipelines.io.images import decode
 from data_pipelines.load import load
 from ocl_jax.evaluation.streams import ArrayStream, RevealedStream
 from tests.runs.test_resuming import SMALL, launch

@@ -5,18 +5,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import optax
 import pytest
 
 import ocl_jax
-from data_pipelines.errors import InputError
-from ocl_jax.runs.config import complete, leaves
-from ocl_jax.runs.records import fingerprint, own_learners
-from ocl_jax.runs.run import run_without_report
+from data_pipelines.base.errors import InputError
+from ocl_jax.config import complete, leaves
+from ocl_jax.runs.run import run_method
+from ocl_jax.workdir import fingerprint, user_code
+from tests.helpers import store_as_version_1
 from tests.models.test_backbone import weights_of
 from tests.runs.test_run import LastLabel
 
-MANUAL = (Path(__file__).parents[2] / "docs/runs.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/commands.md").read_text()
 SMALL = {"data": "table.npz", "embedder": {"kind": "none"}, "network": {"widths": "8"}}
 FAMILIES = {
     "acm": {"limit": 64, "memory": "exact"},
@@ -27,7 +27,7 @@ FAMILIES = {
 
 
 def launch(learner=None, **settings):
-    return run_without_report(complete({"workdir": "w", **settings}), learner)
+    return run_method(complete({"workdir": "w", **settings}), learner)
 
 
 def another(value):
@@ -40,11 +40,9 @@ def with_key(config, key, value):
 
 
 @pytest.mark.parametrize("method", FAMILIES)
-def test_every_key_is_refused_or_harmless(table, method, monkeypatch):
+def test_every_key_is_refused_or_harmless(table, method):
     launch(method=method, **SMALL, **FAMILIES[method])
     stored = json.loads(Path("w/config.json").read_text())["config"]
-    defaults = ocl_jax.default_config().to_dict()
-    monkeypatch.setattr(fingerprint, "default_config", lambda: defaults)  # only to save time
     listed, unlisted = (*fingerprint.HARMLESS_KEYS, *fingerprint.CONTENT_KEYS), {}
     for key, value in leaves(stored):
         changed = "slda" if key == "method" else another(value)
@@ -62,7 +60,7 @@ def test_every_key_is_refused_or_harmless(table, method, monkeypatch):
     config = ocl_jax.default_config()
     with config.unlocked():
         config.update(stored)
-    run_without_report(config)
+    run_method(config)
     for name in ("stream.bin", "test.npz"):
         old, new = (Path(folder, "records", name) for folder in ("w", "changed"))
         if name == "test.npz":
@@ -88,10 +86,7 @@ def test_the_backbone_of_a_learner_of_images_may_not_change(photos, tmp_path):
     assert Path("w/config.json").read_text() == before
 
     # A run that stored no more than the name.
-    setup = json.loads(before)
-    for key in ("trained_backbone", "precision", "source", "arguments"):
-        del setup["resolved"][key]
-    Path("w/config.json").write_text(json.dumps(setup))
+    store_as_version_1("w")
     again("pixels")
     with pytest.raises(InputError, match="backbone was"):
         again("grey_pixels")
@@ -120,7 +115,7 @@ def test_auto_precision_stays_what_it_first_came_to(cli, photos, tmp_path):
     assert list(ocl_jax.Classifier.load("w").predict(["12.png", "14.png"])) == ["red", "green"]
 
 
-def test_an_edited_learner_and_a_finished_run_are_told_of(cli, table, monkeypatch):
+def test_an_edited_learner_is_refused_and_a_finished_run_is_told_of(cli, table, monkeypatch):
     source = "from tests.runs.test_run import LastLabel\nclass Mine(LastLabel):\n    rate = 1\n"
     Path("edited.py").write_text(source)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -129,17 +124,39 @@ def test_an_edited_learner_and_a_finished_run_are_told_of(cli, table, monkeypatc
     said = cli(run).err
     assert "already finished" in said and "source" not in said
     Path("edited.py").write_text(source.replace("1", "2"))
-    assert "source of this method has changed" in cli(run).err
+    assert "its source file has changed" in cli(run, status=2).err
     del sys.modules["edited"]
 
 
-def test_a_class_without_a_file_is_known_by_its_code():
-    def digest(body):
-        names = {"__name__": "notebook", "LastLabel": LastLabel}
-        exec(f"class Mine(LastLabel):\n    def diagnostics(self): return {body}", names)
-        return own_learners.source_of("notebook:Mine", names["Mine"]())
+def test_a_class_without_a_file_resumes_with_a_warning(table, caplog):
+    names = {"__name__": "notebook", "LastLabel": LastLabel}
+    exec("class Mine(LastLabel): pass", names)
+    launch(names["Mine"](), **SMALL, limit=64)
+    assert "cannot be compared" not in caplog.text
+    assert launch(names["Mine"](), **SMALL)["samples"] > 64
+    assert "cannot be compared" in caplog.text
 
-    assert digest("{'a': 1}") == digest("{'a': 1}") != digest("{'a': 2}")
+
+def keep_weights(network, state, incoming, replayed, settings):
+    return state, {"loss": 0.0}
+
+
+def test_a_replay_learner_that_is_made_again_resumes_without_a_warning(table, caplog):
+    def make(rate):
+        method = ocl_jax.replay.ReplayMethod(update=keep_weights, settings={"learning_rate": rate})
+        return ocl_jax.replay.learner(method, network={"widths": "8"})
+
+    launch(make(0.1), **SMALL, limit=64)
+    launch(make(0.1), **SMALL, limit=128)
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    launch(make(0.2), **SMALL, limit=192)
+    assert "settings.learning_rate" in caplog.text
+
+
+def test_a_key_that_the_learner_behind_a_base_network_never_reads_may_change():
+    stored = complete({"method": "base", "base.method": "slda"}).to_dict()
+    assert not fingerprint.config_differences(stored, with_key(stored, "er.learning_rate", 1.0))
+    assert fingerprint.config_differences(stored, with_key(stored, "slda.period", 1))
 
 
 class WithArguments(LastLabel):
@@ -153,24 +170,19 @@ def test_an_objects_arguments_are_part_of_its_run(table):
     assert launch(learner, **SMALL) == first  # its own state is no argument
     with pytest.raises(InputError, match=r"rate was 0\.1 and is 0\.2"):
         launch(WithArguments(0.2), **SMALL)
-    makers = [
-        lambda size: optax.sgd(size),
-        lambda size: optax.chain(optax.clip(1), optax.adamw(optax.linear_schedule(size, 0, 9))),
-        lambda size: np.full(3, size),
-        lambda size: {"layers": (1, size)},
-    ]
-    for make in makers:
-        a, b, c = (own_learners.arguments_of(WithArguments(1, make(x))) for x in (0.1, 0.1, 0.2))
-        assert a == b != c
+    a, b = (user_code.arguments_of(WithArguments(1, {"layers": (1, x)})) for x in (0.1, 0.2))
+    assert (a["optimiser.layers.1"], b["optimiser.layers.1"]) == (0.1, 0.2)
+
+    launch(ocl_jax.ACM(k=1), **SMALL, workdir="acm", limit=64)
+    with pytest.raises(InputError, match="k was 1 and is 3"):
+        launch(ocl_jax.ACM(k=3), **SMALL, workdir="acm")
 
 
 def test_a_run_from_before_an_automatic_setting_keeps_its_own(table):
     """Release 0.1.0 stored a centre crop and no metric, and was cosine on any table."""
     settings = {"data": "table.npz", "embedder.kind": "none"}
     launch(**settings, **{"preprocessing.crop": "centre"}, metric="cosine", limit=64)
-    stored = json.loads(Path("w/config.json").read_text())
-    del stored["config"]["metric"], stored["resolved"]["metric"]
-    Path("w/config.json").write_text(json.dumps(stored))
+    store_as_version_1("w")
     launch(**settings)
     launch(**settings, workdir="new")
     metrics = [ocl_jax.ACM.load(name, read_only=True).metric for name in ("w", "new")]

@@ -16,15 +16,18 @@ import jax
 import orbax.checkpoint  # noqa: F401
 import pandas  # noqa: F401
 
-from ocl_jax import default_config
+import ocl_jax.api  # noqa: F401
+from ocl_jax import (
+    default_config,
+)
 from ocl_jax.cli.main import main
 from ocl_jax.evaluation import loop
+from ocl_jax.features import extraction
 from ocl_jax.learners.knn.store import Store
-from ocl_jax.memory import ivf  # noqa: F401
-from ocl_jax.report import api, page  # noqa: F401
-from ocl_jax.runs import plan
-from ocl_jax.runs.features import extraction, inputs
-from ocl_jax.runs.records.journal import SafePoints
+from ocl_jax.memory.indexes import ivf  # noqa: F401
+from ocl_jax.report import page
+from ocl_jax.runs import inputs, plan
+from ocl_jax.workdir.journal import SafePoints
 
 page.write_report = lambda *arguments: None
 default_config()  # imports every learner

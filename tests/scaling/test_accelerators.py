@@ -8,9 +8,9 @@ import pytest
 
 from ocl_jax import ACM, Hybrid, Ranking, Task
 from ocl_jax.evaluation.streams import ArrayStream
-from ocl_jax.learners.frozen.hybrid import decision
-from ocl_jax.learners.knn import feeder
-from ocl_jax.memory import exact, exact_steps, maxima
+from ocl_jax.learners.knn import device_pipeline
+from ocl_jax.learners.knn.hybrid import decision
+from ocl_jax.memory.indexes import exact, exact_steps, maxima
 from ocl_jax.memory.memory import Memory
 
 RNG = np.random.default_rng(0)
@@ -45,7 +45,7 @@ def test_the_accelerator_path_ranks_as_the_host_does(kind, arguments, monkeypatc
     features, rankings = FEATURES[:300].copy(), []
     features[:, 3], features[100], features[200:210] = 2.5, 1e5, features[20:30]
     for memory in ("exact", "ivf"):  # the second is exact at this size
-        learner = kind(memory=memory, **arguments)
+        learner = kind(memory=memory, metric="cosine", **arguments)
         step = stepper(learner, features)
         first = step(0, 150)
         learner.forget(range(0, 150, 4))
@@ -65,7 +65,7 @@ def test_hybrid_decides_on_the_device_as_on_the_host(monkeypatch):
     monkeypatch.setattr(decision, "compiled", recorded)
     features = FEATURES + 2 * np.eye(16, dtype=np.float32)[LABELS]
     for memory in ("exact", "ivf"):
-        learner = Hybrid(memory=memory)
+        learner = Hybrid(memory=memory, metric="cosine")
         step, test = stepper(learner, features), ArrayStream(-features, LABELS).read(np.arange(70))
         rankings.append(Ranking.join([*step(0, 100), learner.score(test, None), *step(100, 690)]))
     assert (rankings[0].classes[:, 0] == rankings[1].classes[:, 0]).all()
@@ -77,7 +77,7 @@ def test_hybrid_decides_on_the_device_as_on_the_host(monkeypatch):
 
 def test_a_block_takes_one_transfer_each_way_and_no_compilation(monkeypatch):
     monkeypatch.setattr(exact, "plan_for", lambda *_: SMALL_CARD)
-    acm, events = ACM(k=5, memory="exact", index={"block": 64}), []
+    acm, events = ACM(k=5, memory="exact", metric="cosine", index={"block": 64}), []
     step = stepper(acm, FEATURES)
     step(0, 512)
 
@@ -94,7 +94,12 @@ def test_a_block_takes_one_transfer_each_way_and_no_compilation(monkeypatch):
     record(jax, "make_array_from_callback", "in")
     record(jax, "device_get", "out")
     record(Memory, "append", "log")
-    programs = (feeder._prepare, feeder._pack_on_device, exact_steps.write, exact_steps.search)
+    programs = (
+        device_pipeline._prepare,
+        device_pipeline._pack_on_device,
+        exact_steps.write,
+        exact_steps.search,
+    )
     compiled = [program._cache_size() for program in programs]
     with jax.transfer_guard("disallow"):  # so there are no transfers but the recorded ones
         step(512, 700)
@@ -106,7 +111,7 @@ def test_a_block_takes_one_transfer_each_way_and_no_compilation(monkeypatch):
 
 def test_a_run_compiles_nothing_as_its_memory_grows():
     features = RNG.normal(size=(20_000, 16)).astype(np.float32)
-    acm = ACM(k=1, memory="exact")
+    acm = ACM(k=1, memory="exact", metric="cosine")
     acm.start(Task(range(9), (16,), ArrayStream(features, np.zeros(20_000, int))))
     sizes = []
     for rows in np.split(features, [5000]):
@@ -134,14 +139,14 @@ def test_faiss_gpu_refuses_without_a_gpu(monkeypatch):
 def test_the_gpu_wrapper_over_a_cpu_flat_index_is_exact(monkeypatch):
     import faiss
 
-    from ocl_jax.memory import faiss_gpu
+    from ocl_jax.memory.indexes import faiss_gpu
 
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
     monkeypatch.setattr(faiss_gpu, "_new_shard", lambda flat, number: flat)
     monkeypatch.setattr(faiss_gpu, "_SHARD_ROWS", 256)
     predictions = []
     for memory in ("faiss_gpu", "ivf"):  # the second is exact at this size
-        acm = ACM(16, k=5, memory=memory)
+        acm = ACM(16, k=5, memory=memory, metric="cosine")
         acm.learn(FEATURES[:400], LABELS[:400])
         acm.forget(range(0, 400, 3))
         predictions.append(acm.predict_then_learn(FEATURES[400:], LABELS[400:]))

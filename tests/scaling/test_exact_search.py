@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.sharding import Mesh
 
-from ocl_jax.memory import exact, exact_steps, maxima, neighbours
+from ocl_jax.memory import neighbours
+from ocl_jax.memory.indexes import exact, exact_steps, maxima
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.settings import MemorySettings
 

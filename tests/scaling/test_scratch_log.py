@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 
-from ocl_jax.storage import hosts
+from ocl_jax.distributed import hosts
 from ocl_jax.storage.columns import Column
 
 

@@ -80,7 +80,7 @@ def test_clients_share_batches_and_saves(in_a_thread, classifier, picture, wait_
     )
     colours = ["red", "green"] * 3
     with ThreadPoolExecutor(13) as pool:
-        with classifier.store.lock:  # holds the work up until all are waiting
+        with classifier._store.lock:  # holds the work up until all are waiting
             asked = [
                 pool.submit(client.another().send_images, "/predict", picture(c)) for c in colours
             ]
@@ -109,7 +109,7 @@ def test_a_failed_save_is_refused_and_undone(
     client = in_a_thread(classifier)
     client.send_images("/learn", picture("red"), label="red")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "_seal", full_disk)
+        patch.setattr(checkpoints, "_write_manifest", full_disk)
         refusal = client.send_images("/learn", picture("green"), label="green")
     assert refusal.status_code == 507 and "No space" in refusal.json()["detail"]
     assert client.get("/classes").json() == {"red": 1}
@@ -149,8 +149,8 @@ def test_bad_requests_change_nothing(in_a_thread, classifier, picture, tmp_path,
     connection = http.client.HTTPConnection("127.0.0.1", client.port, timeout=60)
     connection.request("POST", "/predict", headers={"Content-Length": limits.REQUEST_BYTES + 1})
     assert connection.getresponse().status == 413  # before any of the body was sent
-    monkeypatch.setattr(limits, "REQUEST_BYTES", 10)
-    assert client.post("/forget", data=iter([b" " * 8] * 2)).status_code == 413
+    in_chunks = iter([b" " * limits.REQUEST_BYTES, b" "])  # which states no length
+    assert client.post("/forget", data=in_chunks).status_code == 413
     assert client.get("/classes").json() == {}
 
 

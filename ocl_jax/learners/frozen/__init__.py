@@ -1,1 +1,1 @@
-"""Learners on the features of a frozen backbone."""
+"""Baselines on the features of a frozen backbone, most of them pure functions."""

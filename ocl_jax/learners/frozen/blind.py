@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ocl_jax.learners.base import TOP, Block, Cost, Learner, Ranking, State, Task
-from ocl_jax.learners.frozen.voting import recent_labels, vote
 from ocl_jax.learners.method import Entry
 from ocl_jax.learners.settings import Settings
+from ocl_jax.learners.voting import recent_labels, vote
 
 _VOTES = 1 << 20  # counted at a time
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import NONE, Cost
 from ocl_jax.learners.frozen.core import Array, Method, stored_bytes
 from ocl_jax.models.flops import product_flops

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Cost
 from ocl_jax.learners.settings import Count, Rule
 

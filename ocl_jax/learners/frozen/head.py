@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import NONE, TOP, Block, Cost, Learner, Ranking, State, Task
 from ocl_jax.learners.method import Entry
 

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Block, Cost, Learner, Ranking, State, Task
-from ocl_jax.learners.frozen.scaler import Scaler, normalise
+from ocl_jax.learners.scaler import Scaler, normalise
 
 _RELEARNED_ROWS = 1024
 
@@ -27,7 +27,9 @@ class Model(Protocol):
 
 
 class LibraryLearner(Learner):
-    """Resumes by learning the stream again. That is not scaled, so it scales its own inputs.
+    """Runs a model from another library. It resumes by learning the stream again.
+
+    The task's stream is not scaled, so this learner scales its own inputs, and needs no `Scaled`.
 
     Args:
         package: The library, which must be installed.
@@ -44,8 +46,11 @@ class LibraryLearner(Learner):
         self._make, self._scale = functools.partial(make, settings), scale
 
     def start(self, task: Task) -> None:
-        self._task, self._model, self._samples = task, self._make(task), 0
-        self._scaler, self._asked = Scaler.empty(*task.input_shape), False
+        self._task = task
+        self._model = self._make(task)
+        self._scaler = Scaler.empty(*task.input_shape)
+        self._samples = 0
+        self._asked = False  # whether it has been asked about the stream's samples
 
     def observe(self, block: Block) -> None:
         vectors = block.inputs
@@ -70,7 +75,7 @@ class LibraryLearner(Learner):
         stream, shift = self._task.stream, self._task.shift
         for start in range(0, state["samples"], _RELEARNED_ROWS):
             block = stream.read(np.arange(start, min(start + _RELEARNED_ROWS, state["samples"])))
-            if self._model.changes_when_asked and state.get("asked", True):
+            if self._model.changes_when_asked and state["asked"]:
                 later = block.positions[: len(block) if shift else 0] + shift
                 self.step(block, stream.read_unlabelled(later[later < len(stream.labels)]), shift)
             else:

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax.learners.base import Cost
-from ocl_jax.learners.frozen import adapter, core
+from ocl_jax.learners.frozen import core, runner
 from ocl_jax.learners.frozen.core import Array, Arrays, Method, Scalar, dot_rows, product
 from ocl_jax.learners.settings import Positive, Rule, Settings
 
@@ -149,5 +149,5 @@ def svm(dim: int, classes: int, *, alpha: Scalar = LinearSettings.alpha) -> Meth
     return _one_against_the_rest(lambda margins: margins <= 1, dim, classes, alpha)
 
 
-LOGISTIC = adapter.entry("Logistic regression", logistic, LinearSettings)
-SVM = adapter.entry("Linear SVM", svm, LinearSettings)
+LOGISTIC = runner.entry("Logistic regression", logistic, LinearSettings)
+SVM = runner.entry("Linear SVM", svm, LinearSettings)

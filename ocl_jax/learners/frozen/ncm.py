@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from ocl_jax.learners.base import Cost
-from ocl_jax.learners.frozen import adapter, class_means
+from ocl_jax.learners.frozen import class_means, runner
 from ocl_jax.learners.frozen.core import Array, Arrays, Method, dot_rows, from_blocks, stored_bytes
 
 
@@ -62,4 +62,4 @@ def ncm(dim: int, classes: int) -> Method:
     return from_blocks((dim, classes), empty, _learn, _score, cost)
 
 
-ENTRY = adapter.entry("Nearest class mean", ncm)
+ENTRY = runner.entry("Nearest class mean", ncm)

@@ -14,7 +14,7 @@ from typing import Annotated
 
 import jax.numpy as jnp
 
-from ocl_jax.learners.frozen import adapter, random_features
+from ocl_jax.learners.frozen import random_features, runner
 from ocl_jax.learners.frozen.core import Array, Method, Period, Scalar, concrete, product
 from ocl_jax.learners.frozen.ncm import unit
 from ocl_jax.learners.frozen.random_features import RandomFeatureState, Width, solve_ridge
@@ -75,4 +75,4 @@ def randumb(
     return random_features.method((dim, classes), width, period, expand, fit)
 
 
-ENTRY = adapter.entry("RanDumb", randumb, RanDumbSettings, solves_for_tests=True)
+ENTRY = runner.entry("RanDumb", randumb, RanDumbSettings, solves_for_tests=True)

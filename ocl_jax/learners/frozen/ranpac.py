@@ -11,7 +11,7 @@ import dataclasses
 
 import jax.numpy as jnp
 
-from ocl_jax.learners.frozen import adapter, random_features
+from ocl_jax.learners.frozen import random_features, runner
 from ocl_jax.learners.frozen.core import Array, Method, Period, Scalar, concrete, product
 from ocl_jax.learners.frozen.random_features import RandomFeatureState, Width, solve_ridge
 from ocl_jax.learners.settings import Positive, Settings
@@ -54,4 +54,4 @@ def ranpac(
     return random_features.method((dim, classes), width, period, expand, fit)
 
 
-ENTRY = adapter.entry("RanPAC", ranpac, RanPACSettings, solves_for_tests=True)
+ENTRY = runner.entry("RanPAC", ranpac, RanPACSettings, solves_for_tests=True)

@@ -16,9 +16,9 @@ from typing import Annotated, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Cost
-from ocl_jax.learners.frozen import adapter, class_means, core
+from ocl_jax.learners.frozen import class_means, core, runner
 from ocl_jax.learners.frozen.core import Array, Arrays, Method, Period, Scalar, dot_rows
 from ocl_jax.learners.settings import ABOVE_ZERO, Settings, Share
 
@@ -115,4 +115,4 @@ def slda(
     return core.from_blocks((dim, classes), empty, _learn, _score, cost, solve, period)
 
 
-ENTRY = adapter.entry("Streaming LDA", slda, SLDASettings)
+ENTRY = runner.entry("Streaming LDA", slda, SLDASettings)

@@ -16,6 +16,7 @@ from ocl_jax.learners.incremental import exemplars, rehearsal, staged
 from ocl_jax.learners.incremental.fit import Fit, Lesson, Loss
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import BalancingSettings
+from ocl_jax.learners.incremental.staged import instant, training
 from ocl_jax.learners.incremental.state import State, Step
 from ocl_jax.learners.training import Network, Tree, losses
 from ocl_jax.learners.training.network import apply_head
@@ -103,8 +104,16 @@ def _diagnostics(state: State) -> dict[str, float]:
 
 
 METHOD = rehearsal.method(
-    [hold_out, train, rehearsal.herd],
-    [grow_head, hold_out, train, reset_correction, correct, fold_correction, rehearsal.herd],
+    [instant("hold_out", hold_out), training("train", train), rehearsal.HERD],
+    [
+        instant("grow_head", grow_head),
+        instant("hold_out", hold_out),
+        training("train", train),
+        instant("reset_correction", reset_correction),
+        training("correct", correct),
+        instant("fold_correction", fold_correction),
+        rehearsal.HERD,
+    ],
     kept=Kept(),
     diagnostics=_diagnostics,
 )

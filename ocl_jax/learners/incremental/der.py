@@ -19,7 +19,8 @@ from ocl_jax.learners.incremental import exemplars, pruning, rehearsal, staged
 from ocl_jax.learners.incremental.fit import Fit, Lesson, Loss
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import BalancingSettings
-from ocl_jax.learners.incremental.state import Extractor, State, Step
+from ocl_jax.learners.incremental.staged import Stage, instant, training
+from ocl_jax.learners.incremental.state import FrozenBody, State, Step
 from ocl_jax.learners.settings import Positive
 from ocl_jax.learners.training import Network, Tree, devices, losses
 from ocl_jax.learners.training.network import apply_head
@@ -58,7 +59,7 @@ def _assembled(state: State[Kept], step: Step) -> State:
         return dataclasses.replace(whole, body=pruning.narrowed(whole.body, channels))
 
     earlier = tuple(
-        Extractor(network_with(old["channels"]), *devices.replicated([old["body"], old["stats"]]))
+        FrozenBody(network_with(old["channels"]), *devices.replicated([old["body"], old["stats"]]))
         for old in state.kept.earlier
     )
     return state.replace(network=network_with(state.kept.channels), earlier=earlier)
@@ -141,11 +142,23 @@ def balance(state: State, step: Step[DERSettings]) -> Fit:
     return Fit(subset, schedule, head_loss, constants, state.extractors, ("head",))
 
 
-def method(representation: Sequence[staged.Stage]) -> staged.Method:
+def method(representation: Sequence[Stage]) -> staged.Method:
     """Return the method in which the stages `representation` learn each new extractor."""
     return rehearsal.method(
-        [add_auxiliary_head, *representation, drop_aids, rehearsal.herd],
-        [expand, *representation, drop_aids, reset_head, balance, rehearsal.herd],
+        [
+            instant("add_auxiliary_head", add_auxiliary_head),
+            *representation,
+            instant("drop_aids", drop_aids),
+            rehearsal.HERD,
+        ],
+        [
+            instant("expand", expand),
+            *representation,
+            instant("drop_aids", drop_aids),
+            instant("reset_head", reset_head),
+            training("balance", balance),
+            rehearsal.HERD,
+        ],
         kept=Kept(),
         init=_init,
         assemble=_assembled,
@@ -153,5 +166,5 @@ def method(representation: Sequence[staged.Stage]) -> staged.Method:
     )
 
 
-METHOD = method([train])
+METHOD = method([training("train", train)])
 ENTRY = staged.entry("Dynamically Expandable Representation", DERSettings, METHOD)

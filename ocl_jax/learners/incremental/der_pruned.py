@@ -15,6 +15,7 @@ import numpy as np
 from ocl_jax.learners.incremental import der, pruning, staged
 from ocl_jax.learners.incremental.fit import Fit, Lesson, Loss
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
+from ocl_jax.learners.incremental.staged import instant, training
 from ocl_jax.learners.incremental.state import State, Step
 from ocl_jax.learners.settings import Positive
 from ocl_jax.learners.training import Network, Tree
@@ -73,6 +74,12 @@ def drop_closed_channels(state: State, step: Step) -> State:
     return der.prune(state, step, channels)
 
 
-METHOD = der.method([add_gates, train, drop_closed_channels])
+METHOD = der.method(
+    [
+        instant("add_gates", add_gates),
+        training("train", train),
+        instant("prune", drop_closed_channels),
+    ]
+)
 _TITLE = "Dynamically Expandable Representation, pruned"
 ENTRY = staged.entry(_TITLE, PrunedDERSettings, METHOD)

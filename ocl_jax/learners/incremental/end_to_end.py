@@ -16,6 +16,7 @@ from ocl_jax.learners.incremental import exemplars, rehearsal, staged
 from ocl_jax.learners.incremental.fit import Fit, Lesson, Loss
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import BalancingSettings
+from ocl_jax.learners.incremental.staged import instant, training
 from ocl_jax.learners.incremental.state import State, Step
 from ocl_jax.learners.training import Network, Tree, losses
 
@@ -90,8 +91,14 @@ def balance(state: State[rehearsal.Rehearsal], step: Step[EndToEndSettings]) -> 
 
 
 METHOD = rehearsal.method(
-    [rehearsal.grow_head, train, rehearsal.herd],
-    [rehearsal.grow_head, train, rehearsal.keep_teacher, balance, rehearsal.herd],
+    [rehearsal.GROW_HEAD, training("train", train), rehearsal.HERD],
+    [
+        rehearsal.GROW_HEAD,
+        training("train", train),
+        instant("keep_teacher", rehearsal.keep_teacher),
+        training("balance", balance),
+        rehearsal.HERD,
+    ],
     init=_init,
 )
 ENTRY = staged.entry("End-to-End incremental learning", EndToEndSettings, METHOD)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.learners.base import Block
 from ocl_jax.learners.incremental.settings import Schedule
-from ocl_jax.learners.incremental.state import Extractor, State, Step
+from ocl_jax.learners.incremental.state import FrozenBody, State, Step
 from ocl_jax.learners.training import Batch, Network, Tree, devices, losses, optimiser
 from ocl_jax.learners.training.batches import chunks
 from ocl_jax.learners.training.optimiser import Hyperparameters, TrainState
@@ -50,7 +50,7 @@ class Fit(NamedTuple):
     schedule: Schedule
     loss: Callable[[Network, Tree, Tree, Lesson], Loss]
     constants: Mapping[str, Any] = {}
-    frozen: Sequence[Extractor] = ()
+    frozen: Sequence[FrozenBody] = ()
     trained: Sequence[str] = ("body", "head")
     augmented: bool = True
     weight_decay: float | None = None

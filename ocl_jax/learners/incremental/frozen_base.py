@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners import registry
-from ocl_jax.learners.base import Block, Cost, Learner, Ranking, StepwiseLearner, Task, reported
-from ocl_jax.learners.incremental import fit, methods, staged
+from ocl_jax.learners.base import Block, Cost, Learner, Ranking, StepwiseLearner, Task
+from ocl_jax.learners.incremental import fit, staged
 from ocl_jax.learners.incremental.settings import SharedSettings, TrainingSettings
+from ocl_jax.learners.incremental.staged import Stage, training
 from ocl_jax.learners.incremental.state import State, Step, feature_flops, features, read_features
 from ocl_jax.learners.method import Entry
 from ocl_jax.learners.training.settings import ARCHITECTURE_KEYS, NetworkSettings
@@ -38,8 +39,14 @@ def stream(learner: Learner, state: State, step: Step) -> Iterator[State]:
 
 
 def _streaming_learner(name: str, config: Mapping[str, Any]) -> Learner:
-    if name not in (*methods.METHODS, "blind", "head"):
-        plain = {"data_kind": "features", "network": {"kind": "mlp"}, "config": config}
+    if name not in (*registry.INCREMENTAL, "blind", "head"):
+        plain: dict[str, Any] = {
+            "data_kind": "features",
+            "network": {"kind": "mlp"},
+            "config": config,
+        }
+        if config["metric"] == "auto":  # these are a network's features, however narrow
+            plain["metric"] = "cosine"
         learner = registry.build(name, {**config, **plain})
         if learner.inputs == "features" and not isinstance(learner, StepwiseLearner):
             return learner
@@ -63,9 +70,13 @@ class FrozenBase(StepwiseLearner):
     def __init__(self, name: str, *sections: Any, config: Mapping[str, Any], **keys: Any) -> None:
         network, shared, settings = sections
         self.learner = _streaming_learner(name or settings.method, config)
-        show = functools.partial(stream, self.learner)
-        method = staged.Method([fit.train_on_step, show], [show], stored_bytes=lambda *_: 0)
-        method = method._replace(predicting_parts=("body",))
+        show = Stage("stream", functools.partial(stream, self.learner))
+        method = staged.Method(
+            base_stages=[training("train", fit.train_on_step), show],
+            stages=[show],
+            stored_bytes=lambda state, step: 0,
+            predicting_parts=("body",),
+        )
         untrained = dataclasses.replace(network, pretrained=False)
         self.base = staged.StagedLearner(method, untrained, shared, settings, **keys)
         self.inputs, self.preprocessing = self.base.inputs, self.base.preprocessing
@@ -93,8 +104,7 @@ class FrozenBase(StepwiseLearner):
         self.learner.restore(state["learner"])
 
     def cost(self) -> Cost:
-        ours, theirs = reported(self.base.cost()), reported(self.learner.cost())
-        return Cost(**{key: ours[key] + n for key, n in theirs.items() if n is not None})
+        return self.base.cost().plus(self.learner.cost())
 
     def saved(self) -> None:
         self.learner.saved()
@@ -128,7 +138,13 @@ def _entry(title: str, name: str) -> Entry:
     title += " on a network trained on the base step"
     make = functools.partial(FrozenBase, name)
     sections = NetworkSettings, SharedSettings, BaseSettings
-    return Entry(title, make, sections, (*ARCHITECTURE_KEYS, "config"))
+    return Entry(
+        title,
+        make,
+        sections,
+        (*ARCHITECTURE_KEYS, "config"),
+        inner=lambda config: name or config["base"]["method"],
+    )
 
 
 ENTRY = _entry("The learner base.method", "")

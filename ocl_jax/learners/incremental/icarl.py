@@ -18,6 +18,7 @@ from ocl_jax.learners.incremental import exemplars, rehearsal, staged
 from ocl_jax.learners.incremental.fit import Lesson, Loss
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import TrainingSettings
+from ocl_jax.learners.incremental.staged import instant, training
 from ocl_jax.learners.incremental.state import State, Step, feature_flops, features
 from ocl_jax.learners.training import Network, Tree, losses
 
@@ -65,6 +66,11 @@ def _predict(state: State[Kept], step: Step, inputs: np.ndarray) -> np.ndarray:
 
 
 train = functools.partial(rehearsal.train, sigmoid_loss)
-_STAGES = (rehearsal.grow_head, train, rehearsal.herd, average_exemplars)
+_STAGES = (
+    rehearsal.GROW_HEAD,
+    training("train", train),
+    rehearsal.HERD,
+    instant("average_exemplars", average_exemplars),
+)
 METHOD = rehearsal.method(_STAGES, _STAGES, kept=Kept(), predict=_predict)
 ENTRY = staged.entry("iCaRL", ICaRLSettings, METHOD)

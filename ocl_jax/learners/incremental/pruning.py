@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.training import Tree
 from ocl_jax.models.mlp import MLP
 from ocl_jax.models.resnet import ResNet

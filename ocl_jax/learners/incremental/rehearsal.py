@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from flax import struct
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.incremental import exemplars
 from ocl_jax.learners.incremental.fit import Fit, Lesson, Loss
-from ocl_jax.learners.incremental.staged import Method, Stage
-from ocl_jax.learners.incremental.state import Extractor, State, Step, feature_flops, read_features
+from ocl_jax.learners.incremental.staged import Method, Stage, instant
+from ocl_jax.learners.incremental.state import FrozenBody, State, Step, feature_flops, read_features
 from ocl_jax.learners.training import Network, Tree, devices, losses
 from ocl_jax.learners.training.network import apply_head
 from ocl_jax.memory.threads import single_threaded_blas
@@ -80,7 +80,7 @@ def joined_heads(state: State, old: Tree, new: Tree) -> Tree:
 def train(loss: Any, state: State, step: Step, **constants: Any) -> Fit:
     """Return a fit of the training set to `loss`, which gets `constants` and `teacher_logits`."""
     teachers = devices.replicated(state.kept.teachers)
-    frozen = [Extractor(state.network, params["body"], stats) for params, stats in teachers]
+    frozen = [FrozenBody(state.network, params["body"], stats) for params, stats in teachers]
     constants["teacher_heads"] = [params["head"] for params, _ in teachers]
     return Fit(training_set(state, step), step.settings.schedule(), loss, constants, frozen)
 
@@ -116,3 +116,7 @@ def distilled_loss(network: Network, params: Tree, stats: Tree, lesson: Lesson) 
         share = old.sum() / lesson.seen.sum()
         each = share * losses.distillation(logits, teacher, old) + (1 - share) * each
     return losses.mean(each, lesson.batch.mask), stats
+
+
+GROW_HEAD = instant("grow_head", grow_head)
+HERD = instant("herd", herd)

@@ -19,11 +19,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.incremental import fit, staged
 from ocl_jax.learners.incremental.code_buffer import CodeBuffer
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import TrainingSettings
+from ocl_jax.learners.incremental.staged import Stage, instant, training
 from ocl_jax.learners.incremental.state import State, Step, feature_flops, features, read_features
 from ocl_jax.learners.settings import Count
 from ocl_jax.learners.training import Batch, Network, Tree, augment, devices, losses
@@ -221,8 +222,12 @@ def _predict(state: State[Kept], step: Step, inputs: np.ndarray) -> np.ndarray:
 
 
 METHOD = staged.Method(
-    [fit.train_on_step, fit_quantiser, store_base],
-    [stream],
+    [
+        training("train", fit.train_on_step),
+        instant("fit_quantiser", fit_quantiser),
+        Stage("store_base", store_base),
+    ],
+    [Stage("stream", stream)],
     stored_bytes=lambda state, step: state.buffer.nbytes,
     init=_init,
     predict=_predict,

@@ -13,6 +13,7 @@ from ocl_jax.learners.incremental import der, pruning, staged
 from ocl_jax.learners.incremental.fit import Fit
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import Schedule
+from ocl_jax.learners.incremental.staged import instant, training
 from ocl_jax.learners.incremental.state import State, Step
 from ocl_jax.learners.settings import ABOVE_ZERO, Share
 
@@ -52,6 +53,8 @@ def tune(state: State, step: Step[SimpleDERSettings]) -> Fit:
     return der.train(state, step)._replace(schedule=schedule)
 
 
-METHOD = der.method([train, drop_redundant_filters, tune])
+METHOD = der.method(
+    [training("train", train), instant("prune", drop_redundant_filters), training("tune", tune)]
+)
 _TITLE = "Simple Dynamically Expandable Representation"
 ENTRY = staged.entry(_TITLE, SimpleDERSettings, METHOD)

@@ -1,11 +1,8 @@
 """A class-incremental method as lists of stages, and the one learner that runs them.
 
-A stage takes `(state, step)` and returns the next state, or a `Fit` to run, or an iterator of
-states. A run can stop at any state of a fit or an iterator. To resume, the stage is called again,
-and `state.progress.done` says how far it had come.
-
-A stage's place in its list seeds its random numbers and is stored in checkpoints, as are the
-field names of a method's `kept`. So neither may change.
+A checkpoint stores the name of the stage that is under way, and the field names of a method's
+`kept`. Changing either needs a step in storage/upgrade.py. A stage's random numbers are seeded by
+its place in the list.
 """
 
 import dataclasses
@@ -16,11 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Block, Cost, Ranking, StepwiseLearner, Task
 from ocl_jax.learners.incremental import fit
 from ocl_jax.learners.incremental.settings import SharedSettings, TrainingSettings
-from ocl_jax.learners.incremental.state import Progress, State, Step, features
+from ocl_jax.learners.incremental.state import StageProgress, State, Step, features
 from ocl_jax.learners.method import Entry
 from ocl_jax.learners.training import devices
 from ocl_jax.learners.training.architecture import Architecture
@@ -28,7 +25,35 @@ from ocl_jax.learners.training.network import apply_head, count_parameters
 from ocl_jax.learners.training.optimiser import DivergenceCheck
 from ocl_jax.learners.training.settings import ARCHITECTURE_KEYS, NetworkSettings
 
-Stage = Callable[[State, Step], State | fit.Fit | Iterator[State]]
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """One part of a step. `instant` and `training` make the usual kinds.
+
+    Args:
+        name: Unique among the stages of a step.
+        work: Yields states, at any of which the run may be stopped. On resuming it is called again,
+            and `state.progress.done` says how far it had come.
+        finish: Returns the state after the stage. It is never interrupted.
+    """
+
+    name: str
+    work: Callable[[State, Step], Iterator[State]] = lambda state, step: iter(())
+    finish: Callable[[State, Step], State] = lambda state, step: state
+
+
+def instant(name: str, change: Callable[[State, Step], State]) -> Stage:
+    """Return a stage that makes one `change` to the state."""
+    return Stage(name, finish=change)
+
+
+def training(name: str, describe: Callable[[State, Step], fit.Fit]) -> Stage:
+    """Return a stage that runs the `Fit` that `describe` returns, with an optimiser of its own."""
+    return Stage(
+        name,
+        work=lambda state, step: fit.run(describe(state, step), state, step),
+        finish=lambda state, step: state.replace(opt_state=()),
+    )
 
 
 def head_scores(state: State, step: Step, inputs: np.ndarray) -> np.ndarray:
@@ -70,21 +95,36 @@ class StagedLearner(StepwiseLearner):
 
     Args:
         method: What to run.
-        sections: The config's `network` and `incremental` sections, and the method's own.
+        network: The config's `network` section.
+        shared: Its `incremental` section.
+        settings: The method's own section.
         keys: The other arguments of `Architecture.choose`.
     """
 
-    def __init__(self, method: Method, *sections: Any, **keys: Any) -> None:
-        self.method, (network, self.shared, self.settings) = method, sections
-        self.architecture = architecture = Architecture.choose(network, **keys)
-        self.inputs, self.preprocessing = architecture.inputs, architecture.stored_pictures
-        self.pretrained, self.devices = bool(architecture.weights), jax.device_count()
+    def __init__(
+        self,
+        method: Method,
+        network: NetworkSettings,
+        shared: SharedSettings,
+        settings: TrainingSettings,
+        **keys: Any,
+    ) -> None:
+        self.method = method
+        self.shared = shared
+        self.settings = settings
+        self.architecture = Architecture.choose(network, **keys)
+        self.inputs = self.architecture.inputs
+        self.preprocessing = self.architecture.stored_pictures
+        self.pretrained = bool(self.architecture.weights)
+        self.devices = jax.device_count()
         self.needs_disjoint_steps = method.needs_disjoint_steps
         self.final_step_only = method.final_step_only
 
     def start(self, task: Task) -> None:
-        fixed = task, self.architecture, self.settings, self.shared, DivergenceCheck()
-        self.setup = step = Step(*fixed, positions=np.arange(0))  # a step that has no samples
+        # A step with no samples. Each real one is a copy of it.
+        self.setup = step = Step(
+            task, self.architecture, self.settings, self.shared, DivergenceCheck(), np.arange(0)
+        )
         network = self.architecture.network
         body, stats = self.architecture.first_body(task.seed, task.input_shape)
         head = step.new_head(network.body.width, self.method.head_bias)
@@ -96,31 +136,30 @@ class StagedLearner(StepwiseLearner):
         progress, method = self.current.progress, self.method
         if positions.stop <= progress.learned:
             return
-        stages = [self._open_step, *(method.stages if progress.step else method.base_stages)]
+        own_stages = method.stages if progress.step else method.base_stages
+        stages = [instant("open", self._open_step), *own_stages]
+        names = [stage.name for stage in stages]
         step = dataclasses.replace(self.setup, positions=np.array(positions), number=progress.step)
-        for place in range(progress.stage, len(stages)):
+        for place in range(names.index(progress.stage), len(stages)):
+            self._move(stage=names[place])
             yield from self._run(stages[place], dataclasses.replace(step, stage=place))
-        held = method.stored_bytes(self.current, step) + 4 * self.cost().parameters
+        held = method.stored_bytes(self.current, step) + 4 * self._count_parameters()
         # Like its updates, the base step's memory is shown apart from that of the later steps.
         peak = max(held, progress.peak_bytes) if progress.step > 1 else held
-        self._move(step=progress.step + 1, stage=0, learned=positions.stop, peak_bytes=peak)
+        self._move(step=progress.step + 1, stage="open", learned=positions.stop, peak_bytes=peak)
 
     def _run(self, stage: Stage, step: Step) -> Iterator[None]:
-        work = stage(self.current, step)
-        if isinstance(work, State):
-            self.current = work
-        else:
-            for state in fit.run(work, self.current, step) if isinstance(work, fit.Fit) else work:
-                self.current = state
-                yield
-        if isinstance(work, fit.Fit):  # each fit has an optimiser of its own
-            self.current = self.current.replace(opt_state=())
-        self._move(stage=step.stage + 1, done=0)
+        for state in stage.work(self.current, step):
+            self.current = state
+            yield
+        self.current = stage.finish(self.current, step)
+        self._move(done=0)
 
-    def _move(self, **counts: int) -> None:
+    def _move(self, **counts: Any) -> None:
         self.current = self.current.replace(progress=self.current.progress._replace(**counts))
 
     def _open_step(self, state: State, step: Step) -> State:
+        """Note which classes the step brings."""
         present = np.isin(np.arange(len(state.step_of)), step.labels[step.positions])
         if self.needs_disjoint_steps and (present & state.seen).any():
             name = step.task.classes[int(np.argmax(present & state.seen))]
@@ -150,7 +189,7 @@ class StagedLearner(StepwiseLearner):
     def restore(self, state: dict[str, Any]) -> None:
         params, stats, opt_state = devices.replicated(state["train"])
         ours = self.current.replace(params=params, stats=stats, opt_state=opt_state)
-        ours = ours.replace(step_of=state["step_of"], progress=Progress(**state["counts"]))
+        ours = ours.replace(step_of=state["step_of"], progress=StageProgress(**state["counts"]))
         if ours.kept:
             ours = ours.with_kept(**jax.tree.map(np.array, state["kept"]))
         if ours.buffer is not None:
@@ -158,10 +197,13 @@ class StagedLearner(StepwiseLearner):
         self.current = self.method.assemble(ours.replace(loss=state["loss"]), self.setup)
 
     def cost(self) -> Cost:
-        state, progress = self.current, self.current.progress
-        weights = [state.params[part] for part in self.method.predicting_parts]
-        parameters = count_parameters([weights, [each.body for each in state.earlier]])
+        progress = self.current.progress
+        parameters = self._count_parameters()
         return Cost(parameters, progress.updates, progress.peak_bytes, float(progress.flops))
+
+    def _count_parameters(self) -> int:
+        weights = [self.current.params[part] for part in self.method.predicting_parts]
+        return count_parameters([weights, [each.body for each in self.current.earlier]])
 
     def diagnostics(self) -> dict[str, Any]:
         return {"loss": self.current.loss, **self.method.diagnostics(self.current)}

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-from flax import struct
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.learners.base import Block, Task
 from ocl_jax.learners.incremental.settings import SharedSettings, TrainingSettings
 from ocl_jax.learners.training import Batch, Network, Tree, devices
@@ -20,7 +19,7 @@ KeptT = TypeVar("KeptT")
 SettingsT = TypeVar("SettingsT", bound=TrainingSettings, covariant=True)
 
 
-class Extractor(NamedTuple):
+class FrozenBody(NamedTuple):
     """A network's body with its weights, used without its head and without training."""
 
     network: Network
@@ -39,11 +38,11 @@ def _features(
     return network.features({"body": body}, stats, batch, augmented, stop=stop)
 
 
-class Progress(NamedTuple):
-    """Where learning stands, and what it has cost. A checkpoint holds these names."""
+class StageProgress(NamedTuple):
+    """Where learning stands, and what it has cost. A checkpoint holds these fields by name."""
 
     step: int = 0  # 0 is the base step
-    stage: int = 0
+    stage: str = "open"  # the name of the one that is under way
     done: int = 0  # the stage's batches or samples so far
     learned: int = 0  # the position at which the last whole step ended
     updates: int = 0
@@ -51,7 +50,8 @@ class Progress(NamedTuple):
     peak_bytes: int = 0
 
 
-class State(struct.PyTreeNode, Generic[KeptT]):
+@dataclasses.dataclass(frozen=True)
+class State(Generic[KeptT]):
     """All that a method has learned. Training donates the weights: use only the latest state.
 
     Attributes:
@@ -70,11 +70,15 @@ class State(struct.PyTreeNode, Generic[KeptT]):
     stats: Tree
     step_of: np.ndarray
     kept: KeptT
-    earlier: tuple[Extractor, ...] = ()
+    earlier: tuple[FrozenBody, ...] = ()
     buffer: Any = None
     opt_state: Tree = ()
-    progress: Progress = Progress()
+    progress: StageProgress = dataclasses.field(default_factory=StageProgress)
     loss: float | None = None
+
+    def replace(self, **fields: Any) -> Self:
+        """Return a copy with other values of these `fields`."""
+        return dataclasses.replace(self, **fields)
 
     @property
     def is_base(self) -> bool:
@@ -92,9 +96,9 @@ class State(struct.PyTreeNode, Generic[KeptT]):
         return self.step_of == self.progress.step
 
     @property
-    def extractors(self) -> tuple[Extractor, ...]:
+    def extractors(self) -> tuple[FrozenBody, ...]:
         """The earlier extractors, and then the network's own body."""
-        return (*self.earlier, Extractor(self.network, self.params["body"], self.stats))
+        return (*self.earlier, FrozenBody(self.network, self.params["body"], self.stats))
 
     def with_params(self, **parts: Tree) -> Self:
         """Return a copy with these `parts` of the weights, placed on the devices."""
@@ -117,7 +121,7 @@ class Step(Generic[SettingsT]):
     Attributes:
         settings, shared: the method's own section of the config, and the `incremental` section.
         positions: the stream's positions that the step brings.
-        number, stage: which step and which stage this is.
+        number, stage: which step this is, and which of its stages, both from 0.
     """
 
     task: Task

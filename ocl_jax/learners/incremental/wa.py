@@ -15,6 +15,7 @@ from ocl_jax.learners.incremental import rehearsal, staged
 from ocl_jax.learners.incremental.fit import Fit
 from ocl_jax.learners.incremental.nominal import Nominal, Workload
 from ocl_jax.learners.incremental.settings import TrainingSettings
+from ocl_jax.learners.incremental.staged import instant, training
 from ocl_jax.learners.incremental.state import State, Step
 from ocl_jax.learners.training import Tree
 
@@ -49,6 +50,6 @@ def align(state: State, step: Step) -> State:
     return state.with_params(head={"kernel": np.where(new, factor * kernel, kernel)})
 
 
-_STAGES = (rehearsal.grow_head, train, align, rehearsal.herd)
+_STAGES = (rehearsal.GROW_HEAD, training("train", train), instant("align", align), rehearsal.HERD)
 METHOD = rehearsal.method(_STAGES, _STAGES, head_bias=False)
 ENTRY = staged.entry("Weight aligning", WASettings, METHOD)

@@ -1,1 +1,1 @@
-"""What ACM and Hybrid share: a store, over a memory learner, over a ranker."""
+"""The learners that keep every sample, ACM and Hybrid. Start at `base.py`."""

@@ -1,97 +1,144 @@
-"""What a memory learner asks of the rule that turns neighbours into classes."""
+"""The ranker: the rule that turns a query's neighbours into classes."""
 
+import abc
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ocl_jax.learners.base import Cost, Ranking
-from ocl_jax.learners.frozen.scaler import Scaler
+from ocl_jax.learners.base import Cost, Ranking, State, Task
 from ocl_jax.learners.knn.options import Options
+from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
-from ocl_jax.storage.plain import State
 
-Tuning = Any  # a ranker's own state. It is never changed in place
+RankerState = Any  # what a ranker has learned. It is never changed in place
 
 
 class Queries(NamedTuple):
+    """Samples to rank, with their neighbours."""
+
     vectors: np.ndarray  # (n, dim); see `Options.vectors`
-    visible: np.ndarray  # (n,): query i knows the samples below `visible[i]`
+    visible: np.ndarray  # (n,): query i knows only the samples whose id is below `visible[i]`
     found: Neighbours
-    inputs: np.ndarray | None = None  # before the scaler; a replay has none
+    inputs: np.ndarray | None = None  # the features before the scaler; the log does not keep them
 
 
 @dataclasses.dataclass(frozen=True)
-class Past:
-    """What a ranker may consult to tune itself."""
+class History:
+    """The samples so far and their scaler, from which a ranker tunes itself."""
 
     memory: Memory
-    scaler: Scaler  # an empty one leaves features unscaled
+    scaler: Scaler
     options: Options
 
+    @property
+    def log(self) -> SampleLog:
+        return self.memory.log
+
     def vectors(self, features: np.ndarray) -> np.ndarray:
+        """Return the vector that each row of `features` would get if it came next."""
         return self.options.vectors(self.scaler.scale(features))
 
     def replay(
         self, ids: np.ndarray, visible: np.ndarray, k: int, breadth: int = 1
     ) -> tuple[np.ndarray, Queries]:
-        """Ask again about stored samples; return those whose label was the ranker's to decide."""
-        log = self.memory.log
-        usable = log.alive[ids]
+        """Search again for the stored samples `ids`, as of the moments `visible`.
+
+        Returns their ids and queries, without the samples that say nothing about the ranker: those
+        that are forgotten, and those that an earlier copy answered.
+        """
+        usable = self.log.alive[ids]
         if self.options.exact_match:
-            usable &= self.memory.newest_copy(log.hashes[ids], visible) < 0
+            usable &= self.memory.find_copies(self.log.hashes[ids], visible) < 0
         ids, visible = ids[usable], visible[usable]
-        vectors = log.vectors[ids].astype(np.float32)
+        vectors = self.log.vectors[ids].astype(np.float32)
         return ids, Queries(vectors, visible, self.memory.search(vectors, k, visible, breadth))
 
 
-class Ranker(Protocol):
-    """Fixed settings, and pure functions of a `Tuning` and the log."""
+class NoveltyModel(Protocol):
+    """A model that scores novelty better than the neighbours alone do; see `novelty.py`."""
 
     @property
-    def breadth(self) -> int:
-        """How many times wider than its guard asks an approximate index should search."""
+    def transform_rows(self) -> int:
+        """Changes whenever the model is fitted afresh, and so needs a new calibration."""
 
-    def arguments(self) -> State:
-        """Return what makes this ranker again."""
+    def novelty_scores(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
+        """Return a positive number for each of the `inputs`; larger is less like the memory."""
 
-    def init(self, options: Options) -> Tuning: ...
+    def left_out_novelty_scores(self, log: SampleLog, ids: np.ndarray, stop: int) -> np.ndarray:
+        """Return the same for the stored samples `ids`, each against the others below `stop`."""
 
-    def depth(self, tuning: Tuning, top: int) -> int:
-        """Return the number of neighbours that ranking `top` classes takes."""
 
+@dataclasses.dataclass(frozen=True)
+class Ranker(abc.ABC):
+    """Fixed settings, which are its fields, and pure functions of a `RankerState` and the log."""
+
+    breadth: ClassVar[int] = 1  # how many times wider than usual an approximate index must search
+
+    @abc.abstractmethod
+    def init(self, options: Options) -> RankerState:
+        """Return the state before any sample."""
+
+    @abc.abstractmethod
+    def neighbours_needed(self, state: RankerState, top: int) -> int:
+        """Return how many neighbours it takes to rank `top` classes."""
+
+    @abc.abstractmethod
     def rank(
-        self, tuning: Tuning, memory: Memory, queries: Queries, horizon: int | None, top: int
+        self, state: RankerState, memory: Memory, queries: Queries, horizon: int | None, top: int
     ) -> Ranking:
-        """Rank at least `top` classes."""
+        """Rank at least `top` classes for each of the `queries`, which lie `horizon` ahead."""
 
+    @abc.abstractmethod
     def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
         """Return how sure each row's first class is, from 0 to 1."""
 
-    def note(self, tuning: Tuning, ids: np.ndarray, inputs: np.ndarray) -> Tuning:
-        """See new samples as they came, which the log does not keep."""
+    @abc.abstractmethod
+    def tune(self, state: RankerState, history: History, block: range) -> RankerState:
+        """Learn from the samples of a `block` that has just filled."""
 
-    def tune(self, tuning: Tuning, past: Past, block: range) -> Tuning:
-        """Learn from a block that has just filled."""
+    @abc.abstractmethod
+    def to_plain(self, state: RankerState) -> State:
+        """Return the state as a checkpoint holds it."""
 
-    def forget(self, tuning: Tuning, log: SampleLog, ids: np.ndarray) -> Tuning:
-        """Take out samples that the log has just forgotten."""
+    @abc.abstractmethod
+    def from_plain(self, stored: State, history: History) -> RankerState:
+        """Undo `to_plain`."""
+
+    # The rest matter only to a ranker that has a model of the samples, beside the log.
+
+    def for_task(self, task: Task) -> Self:
+        """Return this ranker with the settings that a run's `task` decides."""
+        return self
+
+    def observe(self, state: RankerState, ids: np.ndarray, inputs: np.ndarray) -> RankerState:
+        """See the features of new samples as they came, before the scaler."""
+        return state
+
+    def forget(self, state: RankerState, log: SampleLog, ids: np.ndarray) -> RankerState:
+        """Take out the samples `ids`, which the log has just forgotten."""
+        return state
 
     def relabel(
-        self, tuning: Tuning, log: SampleLog, ids: np.ndarray, former: np.ndarray
-    ) -> Tuning:
-        """Follow samples whose labels the log has just changed from `former`."""
+        self, state: RankerState, log: SampleLog, ids: np.ndarray, former: np.ndarray
+    ) -> RankerState:
+        """Follow the samples `ids`, whose labels the log has just changed from `former`."""
+        return state
 
-    def recount(self, tuning: Tuning, log: SampleLog) -> Tuning:
-        """Take out samples whose vectors are lost, by going through those that live."""
+    def recount(self, state: RankerState, log: SampleLog) -> RankerState:
+        """Count the living samples afresh, after others were lost together with their vectors."""
+        return state
 
-    def cost(self, tuning: Tuning, log: SampleLog, of_memory: Cost) -> Cost: ...
+    def novelty_model(self, state: RankerState) -> NoveltyModel | None:
+        """Return the model that should score novelty, if there is one."""
+        return None
 
-    def diagnostics(self, tuning: Tuning) -> State: ...
+    def cost(self, state: RankerState, log: SampleLog) -> Cost:
+        """Return the ranker's own cost, without that of the memory."""
+        return Cost(0, 0, 0, 0.0)
 
-    def to_plain(self, tuning: Tuning) -> State: ...
-
-    def from_plain(self, state: State, past: Past) -> Tuning:
-        """`past` supplies what the state of an older release lacks."""
+    def diagnostics(self, state: RankerState) -> State:
+        """Return values worth logging."""
+        return {}

@@ -1,72 +1,116 @@
-"""Committing a version to its own directory, and copying it to another."""
+"""Writing a snapshot to a directory, and reading it back."""
 
 from collections.abc import Callable
 from pathlib import Path
 
-from data_pipelines.errors import InputError
-from ocl_jax.learners.knn.options import Options
-from ocl_jax.learners.knn.version import Version
-from ocl_jax.memory import snapshots
-from ocl_jax.memory.directory import MemoryDirectory
+from data_pipelines.base.errors import InputError
+from ocl_jax.learners.base import State
+from ocl_jax.learners.knn import host_run
+from ocl_jax.learners.knn.block_loop import BlockLoop
+from ocl_jax.learners.knn.directory import MemoryDirectory, log_position
+from ocl_jax.learners.knn.options import split_arguments
+from ocl_jax.learners.knn.ranker import Ranker
+from ocl_jax.learners.knn.snapshot import Snapshot
+from ocl_jax.memory.indexes import snapshots as index_snapshots
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.storage.names import Names
-from ocl_jax.storage.plain import State
+
+WriteFiles = Callable[[Path], None]  # writes, in a directory, files that go with the memory
 
 
-def commit(version: Version, directory: MemoryDirectory, keep_older: bool) -> int:
-    """Write a checkpoint, and return its number. The caller holds the directory's lock."""
-    beside = dict(version.beside)
-    if progress := beside.get("progress"):
-        is_stream = len(version.learner.memory) == len(version.log) == progress["position"]
-        beside["progress"] = progress | {"taught": not is_stream}
-    _save(directory, beside, version.own_state(), version.names, keep_older)
+def commit(snapshot: Snapshot, directory: MemoryDirectory, keep_older: bool) -> int:
+    """Write a checkpoint in the snapshot's own directory, and return its number.
+
+    The caller holds the directory's lock. The log's rows are on disk already, so this only forces
+    them there and records how many count.
+    """
+    metadata = host_run.marked_if_taught(snapshot.metadata, snapshot.log)
+    _write_checkpoint(directory, metadata, snapshot.durable_state(), snapshot.names, keep_older)
     return directory.checkpoints.newest()
 
 
-def copy(version: Version, target: MemoryDirectory, write_beside: Callable[[Path], None]) -> None:
-    """Make a copy, or bring an earlier one up to date. Any other memory there is refused."""
-    number, there = target.checkpoints.newest(), target.read()
+def copy(snapshot: Snapshot, target: MemoryDirectory, write_files: WriteFiles) -> None:
+    """Copy the memory to `target`, or bring an earlier copy there up to date."""
+    number = target.checkpoints.newest()
+    earlier = target.read()
     try:
         target.begin_writing(number)
-        stored = there["learner"]["memory"]["log"] if there and _is_like(version, there) else None
-        log = SampleLog(version.log.dim, target.folder, stored)
-        if there and not (stored and version.log.continues(log)):
-            raise InputError(
-                f"{target.path} holds another memory, which saving would destroy. "
-                "Choose an empty directory, or delete that one."
-            )
-        write_beside(target.path)
-        names = Names(target.path, there and there.get("names"))
-        must_erase = len(version.log.erased) > len(log.erased)
-        if names.generation != version.names.generation:
-            names, must_erase = Names(target.path, generation=version.names.generation), True
-        version.log.copy_to(log)
-        version.names.copy_to(names)
-        state = version.state(target.folder)
+        log = _log_of_earlier_copy(snapshot, target, earlier)
+        write_files(target.path)
+        names = Names(target.path, earlier["names"] if earlier else None)
+        must_erase = len(snapshot.log.erased) > len(log.erased)
+        if names.generation != snapshot.names.generation:
+            names = Names(target.path, generation=snapshot.names.generation)
+            must_erase = True
+        snapshot.log.copy_to(log)
+        snapshot.names.copy_to(names)
+        learner = snapshot.to_plain(target.folder)
         if must_erase:
-            # As in place: commit the forgetting, and only then zero the rows.
-            unerased = state["memory"]["log"] | {"erased": len(log.erased)}
-            _save(target, {}, state | {"memory": state["memory"] | {"log": unerased}}, names, False)
-            log.erase(version.log.erased)
-        _save(target, version.notes, state, names, keep_older=not must_erase)
+            # As in `Store.save`: commit the forgetting, and only then zero the rows.
+            unerased_log = learner["memory"]["log"] | {"erased": len(log.erased)}
+            unerased = learner | {"memory": learner["memory"] | {"log": unerased_log}}
+            _write_checkpoint(target, {}, unerased, names, keep_older=False)
+            log.erase(snapshot.log.erased)
+        metadata = host_run.without_run(snapshot.metadata)
+        _write_checkpoint(target, metadata, learner, names, keep_older=not must_erase)
     finally:
         target.end_writing()
 
 
-def _save(
-    directory: MemoryDirectory, beside: State, state: State, names: Names, keep_older: bool
+def read(ranker: Ranker, checkpoint: State, directory: MemoryDirectory) -> Snapshot:
+    """Return the snapshot in a `checkpoint` of `directory`, reading the whole log."""
+    loop = BlockLoop.open(ranker, checkpoint["learner"], directory.folder)
+    return Snapshot.from_checkpoint(checkpoint, loop, Names(directory.path, checkpoint["names"]))
+
+
+def catch_up(snapshot: Snapshot, checkpoint: State, directory: MemoryDirectory) -> Snapshot:
+    """Return the snapshot in a later `checkpoint`, reading only what is new if that is possible."""
+    if not _only_adds(checkpoint, snapshot) or not snapshot.log.is_in(directory.folder):
+        return read(snapshot.loop.ranker, checkpoint, directory)
+    snapshot.memory.catch_up(checkpoint["learner"]["memory"])
+    names = snapshot.names.extended(checkpoint["names"])
+    return Snapshot.from_checkpoint(checkpoint, snapshot.loop, names)
+
+
+def _only_adds(checkpoint: State, snapshot: Snapshot) -> bool:
+    """Tell whether a checkpoint is of the same memory, later, with no compaction in between."""
+    later = log_position(checkpoint)
+    return (
+        later is not None
+        and later.continues(snapshot.log.position)
+        and later.erased == snapshot.log.position.erased
+        and split_arguments(checkpoint["learner"]["arguments"])[0] == snapshot.loop.options
+        and checkpoint["names"]["generation"] == snapshot.names.generation
+    )
+
+
+def _write_checkpoint(
+    directory: MemoryDirectory, metadata: State, learner: State, names: Names, keep_older: bool
 ) -> None:
-    directory.checkpoints.save({**beside, "learner": state, "names": names.commit()}, keep_older)
-    snapshots.remove_others(directory.folder, state["memory"]["snapshot"])
+    checkpoint = {**metadata, "learner": learner, "names": names.commit()}
+    directory.checkpoints.save(checkpoint, keep_older)
+    index_snapshots.remove_others(directory.folder, learner["memory"]["snapshot"])
     if not keep_older:
         names.remove_other_generations(directory.path)
     directory.publish()
 
 
-def _is_like(version: Version, there: State) -> bool:
-    """Tell whether a checkpoint could be an earlier copy of this memory."""
-    if "progress" in there:
-        return False
-    options, rest = Options.split_off(there["learner"]["arguments"])
-    is_same = (options, rest) == (version.learner.options, version.learner.ranker.arguments())
-    return is_same and version.vocabulary.continues(there["learner"]["classes"])
+def _log_of_earlier_copy(
+    snapshot: Snapshot, target: MemoryDirectory, checkpoint: State | None
+) -> SampleLog:
+    """Return the log in `target`, which must be empty or an earlier copy of the snapshot's."""
+    if checkpoint is None:
+        return SampleLog(snapshot.log.dim, target.folder)
+    stored = checkpoint["learner"]
+    if (
+        not host_run.is_of_a_run(checkpoint)
+        and stored["arguments"] == snapshot.loop.arguments()
+        and snapshot.vocabulary.continues(stored["classes"])
+    ):
+        log = SampleLog(snapshot.log.dim, target.folder, stored["memory"]["log"])
+        if snapshot.log.continues(log):
+            return log
+    raise InputError(
+        f"{target.path} holds another memory, which saving would destroy. "
+        "Choose an empty directory, or delete that one."
+    )

@@ -1,47 +1,49 @@
-"""The store: a memory's directory, lock, labels and names, and its all-or-nothing changes.
+"""The store: a memory's directory, lock, labels and paths, and its all-or-nothing changes.
 
-All that a memory knows is one `Version`. A change prepares the next aside, and publishes it by one
-assignment under the lock. If it stops before that, the next call takes the log, the names and the
-index back to the published version.
+All that a memory knows is one `Snapshot`. A change works on the log and the index in place, and
+then publishes the next snapshot by one assignment. If it stops before that, the next call rewinds
+the log and the index to the snapshot that was last published.
 """
 
 import contextlib
 import copy
-import functools
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from data_pipelines.errors import InputError
-from ocl_jax.learners.base import Block, Ranking
-from ocl_jax.learners.knn import saving
-from ocl_jax.learners.knn.learner import Samples
-from ocl_jax.learners.knn.options import Options
+from data_pipelines.base.errors import InputError
+from ocl_jax.learners.base import Block, Ranking, State
+from ocl_jax.learners.knn import host_run, saving
+from ocl_jax.learners.knn.block_loop import BlockLoop, Samples
+from ocl_jax.learners.knn.directory import MemoryDirectory
+from ocl_jax.learners.knn.options import Options, split_arguments
 from ocl_jax.learners.knn.ranker import Ranker
-from ocl_jax.learners.knn.version import Version
+from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.vocabulary import Label, Vocabulary
-from ocl_jax.memory.directory import MemoryDirectory
+from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.threads import single_threaded_blas
+from ocl_jax.storage import layout
 from ocl_jax.storage.files import DamagedError, MovedError
-from ocl_jax.storage.plain import State
-
-Result = TypeVar("Result")
+from ocl_jax.storage.names import Names
 
 
 class Store:
-    """Any thread may call any method."""
+    """Holds the latest `snapshot`, and saves it in `directory` if there is one.
 
-    def __init__(self, version: Version, directory: MemoryDirectory | None = None) -> None:
+    Any thread may call any method. Hold `lock` to make several calls one.
+    """
+
+    def __init__(self, snapshot: Snapshot, directory: MemoryDirectory | None = None) -> None:
         self.directory = directory
-        self.lock = threading.RLock()  # hold it to make several calls one
-        self._version = version
-        self._is_changing = False
+        self.lock = threading.RLock()
+        self._snapshot = snapshot
+        self._needs_rewind = False  # whether the log and the index may be ahead of the snapshot
         if directory:
             weakref.finalize(self, _warn_if_unsaved, vars(self))
 
@@ -50,297 +52,364 @@ class Store:
         cls, method: str, ranker: Ranker, options: Options, path: Path | None = None
     ) -> "Store":
         """Return an empty store, in RAM or for a directory that holds no memory yet."""
-        directory = MemoryDirectory(path) if path else None
-        if directory and directory.checkpoints.newest():
+        if path is None:
+            return cls(Snapshot.empty(method, BlockLoop(ranker, options, SampleLog(options.dim))))
+        directory = MemoryDirectory.open(path)
+        if directory.checkpoints.newest():
             raise InputError(
                 f"{path} already holds a memory. Open it with load, or choose another."
             )
-        return cls(Version.empty(method, ranker, options, directory), directory)
+        loop = BlockLoop(ranker, options, SampleLog(options.dim, directory.folder))
+        return cls(Snapshot.empty(method, loop, directory.path), directory)
 
     @classmethod
     def open(
-        cls, path: Path, rankers: Mapping[str, Callable[..., Ranker]], read_only: bool = False
+        cls, path: Path, rankers: Mapping[str, type[Ranker]], read_only: bool = False
     ) -> "Store":
         """Open the last checkpoint, which must be of one of the methods in `rankers`."""
-        directory = MemoryDirectory(path, read_only)
+        directory = MemoryDirectory.open(path, read_only)
 
-        def opened(state: State) -> Version:
-            if (method := state["learner"].get("method")) not in rankers:
+        def read(checkpoint: State) -> Snapshot:
+            method = checkpoint["learner"].get("method")
+            if method not in rankers:
                 raise InputError(f"{path} holds another method than {' or '.join(rankers)}.")
-            ranker = rankers[method](**Options.split_off(state["learner"]["arguments"])[1])
-            return Version.opened(ranker, state, directory)
+            _, ranker_arguments = split_arguments(checkpoint["learner"]["arguments"])
+            return saving.read(rankers[method](**ranker_arguments), checkpoint, directory)
 
-        return cls(_latest(directory, opened), directory)
+        return cls(_read_newest(directory, read), directory)
 
-    def read(self, function: Callable[[Version], Result]) -> Result:
-        """Apply a function that changes nothing to the latest version."""
+    # Reading.
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """Yield the latest snapshot. No other thread changes the memory within the block."""
         with self.lock, single_threaded_blas():
-            return function(self._current())
+            yield self._latest()
 
     @property
     def options(self) -> Options:
-        return self._version.learner.options
+        return self._snapshot.loop.options
 
     @property
     def ranker(self) -> Ranker:
-        return self._version.learner.ranker
+        return self._snapshot.loop.ranker
+
+    @property
+    def is_saved(self) -> bool:
+        return self._snapshot.is_saved
+
+    def arguments(self) -> State:
+        """Return the arguments of the learner's constructor, with "auto" resolved."""
+        return self._snapshot.loop.arguments()
 
     def __len__(self) -> int:
-        extent = self._version.learned.mark.extent
-        return extent.length - len(extent.forgotten)
+        position = self._snapshot.state.position
+        return position.length - len(position.forgotten)
 
-    def learn(
+    # Changes.
+
+    def learn(self, inputs: np.ndarray, labels: ArrayLike) -> np.ndarray:
+        """Learn checked features with users' labels, and return their ids."""
+        with self.lock:
+            snapshot = self._latest()
+            first_id = len(snapshot.log)
+            vocabulary, codes = snapshot.vocabulary.encode(labels, len(inputs))
+            self._run(Samples(inputs, codes), vocabulary)
+        return first_id + np.arange(len(inputs))
+
+    def predict_then_learn(
         self,
         inputs: np.ndarray,
         labels: ArrayLike,
         hashes: np.ndarray | None = None,
-        names: Sequence[str] = (),
-        predict: bool = False,
+        paths: Sequence[str] = (),
         horizon: int | None = 0,
     ) -> np.ndarray:
-        """Learn checked features with users' labels. Return their ids, or else the predictions."""
+        """Learn as `learn` does, and return the label that each sample was predicted to have."""
         with self.lock:
-            vocabulary, codes = self._current().vocabulary.encode(labels, len(inputs))
-            version = self._begin()
-            first_id = len(version.log)
-            version.names.put(first_id, names)
-            samples = Samples(inputs, codes, hashes, horizon)
-            ranking, _ = self._advance(samples, None, 0, int(predict), vocabulary)
-        if predict:
-            return vocabulary.decode(ranking.classes[:, 0])
-        return first_id + np.arange(len(inputs))
+            vocabulary, codes = self._latest().vocabulary.encode(labels, len(inputs))
+            samples = Samples(inputs, codes, hashes, top=1, horizon=horizon)
+            ranking, _ = self._run(samples, vocabulary, paths)
+        return vocabulary.decode(ranking.classes[:, 0])
 
-    def step(
-        self, block: Block, ahead: Block | None, shift: int, top: int
+    def step(self, block: Block, ahead: Block, shift: int, top: int) -> tuple[Ranking, Ranking]:
+        """Do `Learner.step`, ranking `top` classes. With `top` 0, only learn."""
+        samples = Samples(
+            block.inputs,
+            block.labels,
+            block.hashes,
+            top,
+            ahead_inputs=ahead.inputs,
+            ahead_hashes=ahead.hashes,
+            shift=shift,
+        )
+        with self.lock:
+            return self._run(samples, self._latest().vocabulary)
+
+    def _run(
+        self, samples: Samples, vocabulary: Vocabulary, paths: Sequence[str] = ()
     ) -> tuple[Ranking, Ranking]:
-        """`Learner.step`; `top` 0 only learns."""
-        with self.lock:
-            samples = Samples(block.inputs, block.labels, block.hashes)
-            return self._advance(samples, ahead, shift, top, self._begin().vocabulary)
+        """Put `samples` through the block loop, publishing a snapshot after each piece."""
+        now, ahead = [], []
+        with self._changing() as before, single_threaded_blas():
+            first_id = len(before.log)
+            before.names.put(first_id, paths)
+            classes = len(before.vocabulary.names)
+            done = 0
+            for outcome in before.loop.run(before.state, samples):
+                stop = outcome.state.position.length - first_id
+                # A class counts from its first sample, which an interrupted call may never reach.
+                classes = max(classes, samples.labels[done:stop].max() + 1)
+                self._publish_change(state=outcome.state, vocabulary=vocabulary.first(classes))
+                now.append(outcome.now)
+                ahead.append(outcome.ahead)
+                done = stop
+        return Ranking.join(now), Ranking.join(ahead)
 
-    def forget(self, ids: np.ndarray) -> None:
+    def forget(self, ids: ArrayLike) -> None:
+        """Leave the samples `ids` out of every later prediction."""
         with self.lock:
-            living = self._living(ids)
-            version = self._begin()
-            if len(living):
-                learned = version.learner.forget(version.learned, living)
-                self._publish(version._replace(learned=learned, is_saved=False))
-            self._is_changing = False
+            given = self._checked_ids(ids)
+            if not len(given):
+                return
+            with self._changing() as before:
+                living = np.unique(given[before.log.alive[given]])
+                if len(living):
+                    self._publish_change(state=before.loop.forget(before.state, living))
 
-    def relabel(self, ids: np.ndarray, labels: ArrayLike) -> None:
+    def relabel(self, ids: ArrayLike, labels: ArrayLike) -> None:
         """Give samples other labels, old or new: one for all, or one each. They keep their ids."""
         with self.lock:
-            living, version = self._living(ids), self._current()
-            if (forgotten := np.setdiff1d(ids, living)).size:
-                raise InputError(f"Sample {forgotten[0]} was forgotten, so it has no label.")
-            each: Any = labels if np.ndim(labels) else [labels] * len(ids)
-            vocabulary, codes = version.vocabulary.encode(each, len(ids))
-            codes = codes[np.unique(ids, return_index=True)[1]]
-            if (changed := version.log.labels[living] != codes).any():
-                learner = self._begin().learner
-                learned = learner.relabel(version.learned, living[changed], codes[changed])
-                self._publish(
-                    version._replace(learned=learned, vocabulary=vocabulary, is_saved=False)
-                )
-                self._is_changing = False
+            given = self._checked_ids(ids)
+            before = self._latest()
+            forgotten = given[~before.log.alive[given]]
+            if len(forgotten):
+                raise InputError(f"Sample {forgotten.min()} was forgotten, so it has no label.")
+            vocabulary, codes = before.vocabulary.encode_for_each(labels, len(given))
+            distinct, first_mentions = np.unique(given, return_index=True)
+            codes = codes[first_mentions]
+            differs = before.log.labels[distinct] != codes
+            if differs.any():
+                with self._changing():
+                    state = before.loop.relabel(before.state, distinct[differs], codes[differs])
+                    self._publish_change(state=state, vocabulary=vocabulary)
 
     def rename(self, old: Label, new: Label) -> None:
-        """Rename a class. If another has the new name, its samples join that one."""
+        """Rename a class. If another has the new name, the samples join that one."""
         with self.lock:
-            version = self._current()
-            if (code := version.vocabulary.codes.get(old)) is None:
+            before = self._latest()
+            code = before.vocabulary.codes.get(old)
+            if code is None:
                 raise InputError(f"The memory has no class {old!r}. Check its spelling and case.")
-            grown, _ = version.vocabulary.encode([new], 1)
-            if grown is version.vocabulary:
-                self.relabel(np.flatnonzero((version.log.labels == code) & version.log.alive), new)
+            with_new, _ = before.vocabulary.encode([new], 1)
+            if len(with_new.names) == len(before.vocabulary.names):
+                self.relabel(np.flatnonzero((before.log.labels == code) & before.log.alive), new)
                 return
-            vocabulary = self._begin().vocabulary.renamed(code, grown.names[-1])
-            self._publish(version._replace(vocabulary=vocabulary, is_saved=False))
-            self._is_changing = False
+            with self._changing():
+                self._publish_change(vocabulary=before.vocabulary.renamed(code, with_new.names[-1]))
 
-    def annotate(self, **notes: Any) -> None:
-        """Keep plain data in `Version.beside`. It is saved, and copied, with the memory."""
-        with self.lock:
-            version = self._begin()
-            self._publish(version._replace(beside=version.beside | notes, is_saved=False))
-            self._is_changing = False
+    def set_metadata(self, **values: Any) -> None:
+        """Keep plain data in `Snapshot.metadata`. It is saved, and copied, with the memory."""
+        with self.lock, self._changing() as before:
+            self._publish_change(metadata=before.metadata | values)
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[Version]:
+    def transaction(self) -> Iterator[Snapshot]:
         """Make several changes one: after an exception, none has happened. Do not save within."""
         with self.lock:
-            before = self._current()
+            before = self._latest()
             try:
                 yield before
             except BaseException:
-                if self._version is not before:
-                    self._is_changing = True
-                    self._version = before
+                if self._snapshot is not before:
+                    self._needs_rewind = True
+                    self._snapshot = before
                 raise
+
+    # The directory.
 
     def save(
         self,
         path: Path | None = None,
         compact: bool = False,
-        write_beside: Callable[[Path], None] = lambda directory: None,
+        write_files: saving.WriteFiles = lambda directory: None,
     ) -> None:
-        """Commit to the store's own directory, or copy to another.
+        """Commit to the store's own directory, or copy the memory to another.
 
-        `write_beside` is given the directory, before the commit, for files that go with the memory.
+        Args:
+            path: The other directory; None for the store's own.
+            compact: First erase the forgotten samples.
+            write_files: Called before the commit, to write files that go with the memory.
         """
         with self.lock:
-            own, target = self.directory, MemoryDirectory(path) if path else None
-            if own and target and self._current().was_moved(own.path, target.path):
-                self._version.move(target.path)
-                own.move(target.path)
-            if target and not (own and own.path == target.path):
-                if compact and own:
-                    raise InputError("Compact a memory in its own directory, then copy it.")
-                if compact:
-                    self._erase_forgotten()
-                saving.copy(self._current(), target, write_beside)
-                return
-            if not own:
+            own = self.directory
+            target = MemoryDirectory.open(path) if path else own
+            if target is None:
                 raise InputError("This memory has no directory of its own. Name one to save to.")
-            self.check_writable()
-            write_beside(own.path)
+            self._follow_move(target.path)
+            if own and own.path == target.path:
+                self._commit(own, compact, write_files)
+                return
+            if compact and own:
+                raise InputError("Compact a memory in its own directory, then copy it.")
             if compact:
-                # No checkpoint may count on a row when it is zeroed.
-                saving.commit(self._current(), own, keep_older=False)
                 self._erase_forgotten()
-            number = saving.commit(self._current(), own, keep_older=not compact)
-            self._version = self._version._replace(checkpoint=number, is_saved=True)
-            own.end_writing()
+            saving.copy(self._latest(), target, write_files)
+
+    def _commit(
+        self, directory: MemoryDirectory, compact: bool, write_files: saving.WriteFiles
+    ) -> None:
+        self.check_writable()
+        write_files(directory.path)
+        if compact:
+            # No checkpoint may still count on a row when that row is zeroed.
+            saving.commit(self._latest(), directory, keep_older=False)
+            self._erase_forgotten()
+        number = saving.commit(self._latest(), directory, keep_older=not compact)
+        self._snapshot = self._snapshot._replace(checkpoint=number, is_saved=True)
+        directory.end_writing()
+
+    def _erase_forgotten(self) -> None:
+        path = self.directory.path if self.directory else None
+        with self._changing() as before:
+            if path:
+                host_run.erase_traces(path, before.log)
+            names = before.names.without(before.log.forgotten, path)
+            self._publish_change(state=before.loop.erase_forgotten(before.state), names=names)
+
+    def _follow_move(self, path: Path) -> None:
+        """If the store's own directory was renamed to `path`, go on there."""
+        if not self.directory or self.directory.path == path:
+            return
+        snapshot = self._latest()
+        if len(snapshot.log) and snapshot.log.is_in(path / layout.MEMORY):
+            snapshot.log.move(path / layout.MEMORY)
+            snapshot.names.move(path)
+            self.directory.move(path)
 
     def refresh(self) -> None:
-        """Move to the directory's last checkpoint. With unsaved changes this is the latest."""
-        if self.directory:
-            self.directory.fetch()  # outside the lock, so that no prediction waits for a network
+        """Move on to the directory's last checkpoint, unless there are unsaved changes."""
+        directory = self.directory
+        if not directory:
+            return
+        directory.fetch()  # outside the lock, so that no prediction waits for a network
         with self.lock:
-            version, directory = self._current(), self.directory
-            if not directory or not version.is_saved:
-                return
-            is_latest = directory.checkpoints.newest() == version.checkpoint
-            if is_latest and version.log.is_in(directory.folder):
+            before = self._latest()
+            is_newest = directory.checkpoints.newest() == before.checkpoint
+            if not before.is_saved or (is_newest and before.log.is_in(directory.folder)):
                 return
 
-            def later(state: State) -> Version:
-                self._current()
-                self._is_changing = True
-                return version.caught_up(state, directory)
+            def catch_up(checkpoint: State) -> Snapshot:
+                self._begin_change()  # which first undoes an attempt that failed
+                return saving.catch_up(before, checkpoint, directory)
 
-            self._publish(_latest(directory, later))
-            self._is_changing = False
+            self._publish(_read_newest(directory, catch_up))
+            self._needs_rewind = False
 
     def revert(self) -> None:
         """Drop unsaved changes, as after a save that failed, and give up the directory's lock."""
+        directory = self.directory
+        if not directory:
+            return
         with self.lock:
-            if directory := self.directory:
-                opened = functools.partial(Version.opened, self.ranker, directory=directory)
-                self._version, self._is_changing = _latest(directory, opened), False
-                directory.end_writing()
+            self._start_from(
+                _read_newest(directory, lambda saved: saving.read(self.ranker, saved, directory))
+            )
+            directory.end_writing()
 
-    def restore(self, state: State) -> None:
-        """Go on from what `Version.state` returned."""
+    def restore(self, stored: State) -> None:
+        """Go on from what `Snapshot.to_plain` returned, as `Learner.restore` does."""
         with self.lock:
-            self._version, self._is_changing = self._version.restored(state), False
+            old = self._snapshot
+            loop = BlockLoop.open(self.ranker, stored, old.log.folder, old.memory.expected)
+            new = Snapshot.from_checkpoint({"learner": stored}, loop, old.names)
+            self._start_from(new._replace(metadata=old.metadata, checkpoint=old.checkpoint))
 
     def check_writable(self) -> None:
         """Take the directory's lock until the next save, or raise if no change could be saved."""
         with self.lock:
-            if not self.directory:
-                return
-            if (progress := self._version.beside.get("progress")) and not progress["summary"]:
-                raise InputError(
-                    f"The run in {self.directory.path} is not finished, so its memory cannot be "
-                    "changed. Let it finish, or repeat its command."
-                )
-            self.directory.begin_writing(self._version.checkpoint)
+            if self.directory:
+                host_run.refuse_if_unfinished(self._snapshot.metadata, self.directory.path)
+                self.directory.begin_writing(self._snapshot.checkpoint)
 
     def close(self) -> None:
         """Save any unsaved changes, and give up the directory's lock."""
         with self.lock:
-            if self.directory and not self._version.is_saved:
+            if self.directory and not self.is_saved:
                 self.save()
             elif self.directory:
                 self.directory.end_writing()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a deep copy is independent, and lives in RAM."""
-        return _in_ram, self.read(lambda version: (self.ranker, copy.deepcopy(version.whole())))
+        """Pickle and deep-copy the store as an independent one in RAM."""
+        with self.reading() as snapshot:
+            metadata = host_run.without_run(snapshot.metadata)
+            checkpoint = copy.deepcopy({**metadata, "learner": snapshot.to_plain(None)})
+            return _store_in_ram, (self.ranker, checkpoint, snapshot.names.to_plain())
 
-    def _living(self, ids: np.ndarray) -> np.ndarray:
-        log = self._current().log
-        if (unknown := ids[(ids < 0) | (ids >= len(log))]).size:
-            raise InputError(f"There is no sample {unknown[0]}: {len(log)} were learned, from 0.")
-        unique = np.unique(ids).astype(np.int64)
-        return unique[log.alive[unique]]
+    # How a change becomes whole or not at all. The caller holds the lock.
 
-    def _current(self) -> Version:
-        if self._is_changing:
-            self._version.rewind()
-            self._is_changing = False
-        return self._version
+    def _latest(self) -> Snapshot:
+        """Return the published snapshot, after undoing any change that was broken off."""
+        if self._needs_rewind:
+            self._snapshot.rewind()
+            self._needs_rewind = False
+        return self._snapshot
 
-    def _begin(self) -> Version:
+    def _begin_change(self) -> Snapshot:
+        before = self._latest()
+        self._needs_rewind = True
+        return before
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[Snapshot]:
+        """Let the block change the log and the index. If it raises, they are rewound later."""
         self.check_writable()
-        version = self._current()
-        self._is_changing = True
-        return version
+        yield self._begin_change()
+        self._needs_rewind = False
 
-    def _publish(self, version: Version) -> None:
-        if not self._is_changing:
-            self._is_changing = True
+    def _publish_change(self, **fields: Any) -> None:
+        self._publish(self._snapshot._replace(**fields, is_saved=False))
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        if not self._needs_rewind:  # so this very thread has rewound the change under way
+            self._needs_rewind = True
             raise RuntimeError("A signal handler used this memory in the middle of a change.")
-        self._version = version
+        self._snapshot = snapshot
 
-    def _advance(
-        self, samples: Samples, ahead: Block | None, shift: int, top: int, vocabulary: Vocabulary
-    ) -> tuple[Ranking, Ranking]:
-        version, now, later, done = self._version, [], [], 0
-        with single_threaded_blas():
-            steps = version.learner.advance(version.learned, samples, ahead, shift, top)
-            for learned, *rankings in steps:
-                start, done = done, learned.mark.extent.length - version.learned.mark.extent.length
-                # A class counts from its first sample, which an interrupted call may never reach.
-                classes = max(
-                    len(self._version.vocabulary.names), samples.labels[start:done].max() + 1
-                )
-                self._publish(
-                    version._replace(
-                        learned=learned, vocabulary=vocabulary.first(classes), is_saved=False
-                    )
-                )
-                now.append(rankings[0])
-                later.append(rankings[1])
-        self._is_changing = False
-        return Ranking.join(now), Ranking.join(later)
+    def _start_from(self, snapshot: Snapshot) -> None:
+        """Replace the snapshot by one that has a log and an index of its own."""
+        self._snapshot = snapshot
+        self._needs_rewind = False
 
-    def _erase_forgotten(self) -> None:
-        self._publish(self._begin().erased(self.directory))
-        self._is_changing = False
+    def _checked_ids(self, ids: ArrayLike) -> np.ndarray:
+        given = np.asarray(ids).ravel()
+        if given.size and given.dtype.kind not in "iu":
+            raise InputError(f"Ids must be whole numbers, not {given.dtype}.")
+        given = given if given.size else np.empty(0, np.int64)
+        count = len(self._latest().log)
+        unknown = given[(given < 0) | (given >= count)]
+        if len(unknown):
+            raise InputError(f"There is no sample {unknown[0]}: {count} were learned, from 0.")
+        return given.astype(np.int64)
 
 
-def store_of(learner: object) -> Store | None:
-    """Return the store of a learner that keeps every sample, or None."""
-    store = getattr(learner, "store", None)
-    return store if isinstance(store, Store) else None
-
-
-def _latest(directory: MemoryDirectory, opened: Callable[[State], Version]) -> Version:
+def _read_newest(directory: MemoryDirectory, read: Callable[[State], Snapshot]) -> Snapshot:
+    """Apply `read` to the newest checkpoint, and again if a compaction comes in between."""
     while True:
         number = directory.checkpoints.newest()
         try:
-            if (state := directory.read()) is None:
+            checkpoint = directory.read()
+            if checkpoint is None:
                 raise InputError(f"{directory.path} holds no saved memory.")
-            return opened(state)._replace(checkpoint=number)
+            return read(checkpoint)._replace(checkpoint=number)
         except (DamagedError, MovedError, FileNotFoundError):
-            if directory.checkpoints.newest() == number:  # else a compaction came between
+            if directory.checkpoints.newest() == number:
                 raise
 
 
 def _warn_if_unsaved(attributes: dict[str, Any]) -> None:
-    if not attributes["_version"].is_saved:
+    if not attributes["_snapshot"].is_saved:
         warnings.warn(
             f"The memory in {attributes['directory'].path} was dropped with unsaved changes. Call "
             "save first, or use it in a with statement.",
@@ -349,5 +418,6 @@ def _warn_if_unsaved(attributes: dict[str, Any]) -> None:
         )
 
 
-def _in_ram(ranker: Ranker, whole: State) -> Store:
-    return Store(Version.from_whole(ranker, whole))
+def _store_in_ram(ranker: Ranker, checkpoint: State, names: State) -> Store:
+    loop = BlockLoop.open(ranker, checkpoint["learner"], folder=None)
+    return Store(Snapshot.from_checkpoint(checkpoint, loop, Names.from_plain(names)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import NONE
 
 Label = str | int
@@ -15,7 +15,7 @@ Label = str | int
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
-    """Labels as given, all strings or all integers. Their codes count up in order of arrival."""
+    """Maps labels, all strings or all integers, to codes that count up in order of arrival."""
 
     names: tuple[Label, ...] = ()
     former: tuple[tuple[int, Label], ...] = ()  # codes, each with a name that it had before
@@ -31,14 +31,21 @@ class Vocabulary:
         grown = Vocabulary(self.names + new, self.former) if new else self
         return grown, np.array([grown.codes[name] for name in names], np.int32)
 
+    def encode_for_each(self, labels: ArrayLike, count: int) -> tuple["Vocabulary", np.ndarray]:
+        """Encode one label for each of `count` samples, or a single one for them all."""
+        is_single = np.asarray(labels, object).ndim == 0
+        return self.encode(np.full(count, labels, object) if is_single else labels, count)
+
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        """`NONE` gives None among strings, and -1 among integers."""
+        """Return the labels of `codes`. `NONE` gives None among strings, and -1 among integers."""
         return self._table[codes]
 
     def first(self, count: int) -> "Vocabulary":
+        """Return the vocabulary as it was when it had `count` labels."""
         return self if count >= len(self.names) else Vocabulary(self.names[:count], self.former)
 
     def renamed(self, code: int, name: Label) -> "Vocabulary":
+        """Return the vocabulary in which the class `code` is called `name`."""
         names = (*self.names[:code], name, *self.names[code + 1 :])
         return Vocabulary(names, (*self.former, (code, self.names[code])))
 

@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Block, Task
 from ocl_jax.learners.replay.buffer import RESERVOIR, Buffer, unless_chosen
 from ocl_jax.learners.replay.entries import entry

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from flax import struct
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.replay.budget import Passes
 from ocl_jax.learners.replay.settings import StepSettings
 

@@ -21,7 +21,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.learners.base import Stream, Task
 from ocl_jax.learners.replay.budget import Passes
 from ocl_jax.learners.replay.buffer import Buffer, BufferPolicy, fill
@@ -166,6 +166,7 @@ def _init(network: Network, state: TrainState, *_: object) -> TrainState:
 
 
 def _wait(network: Network, state: TrainState, incoming: Batch, *_: object) -> Step:
+    """Take no step on incoming samples. CLIB trains on its buffer alone, in `rehearse`."""
     return state, state.extras | dict.fromkeys(_VALUES, jnp.zeros(len(incoming.mask)))
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.method import Entry
 from ocl_jax.learners.replay.learner import ReplayLearner
 from ocl_jax.learners.replay.method import ReplayMethod

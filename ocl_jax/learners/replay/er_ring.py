@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Task
 from ocl_jax.learners.replay import er
 from ocl_jax.learners.replay.buffer import Buffer, BufferPolicy

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 import optax
 
-from data_pipelines.prefetch import prefetched
+from data_pipelines.base.prefetch import prefetched
 from ocl_jax.learners.base import Task
 from ocl_jax.learners.replay.budget import Passes
 from ocl_jax.learners.replay.buffer import Buffer, BufferPolicy, fill
@@ -145,6 +145,7 @@ def rehearse(
 
 
 def _wait(network: Network, state: TrainState, *_: object) -> tuple[TrainState, Tree]:
+    """Take no step on incoming samples. GDumb trains on its buffer alone, in `rehearse`."""
     return state, {"loss": state.extras["loss"]}
 
 

@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import NONE, TOP, Block, Cost, Learner, Ranking, State, Task
 from ocl_jax.learners.replay import stored
 from ocl_jax.learners.replay.budget import Budget, Passes
 from ocl_jax.learners.replay.buffer import BufferPolicy, empty_buffer, records_of
 from ocl_jax.learners.replay.method import Info, ReplayMethod, Step, classes_in, predictor
-from ocl_jax.learners.replay.methods import POLICIES
 from ocl_jax.learners.replay.progress import Progress
 from ocl_jax.learners.replay.settings import MethodSettings, ReplaySettings, StepSettings
 from ocl_jax.learners.training import Batch, Network, TrainState, Tree, devices, optimiser
@@ -26,6 +25,15 @@ from ocl_jax.storage import plain
 
 # Independent streams of random numbers.
 _HEAD, _REPLAY, _AUGMENT, _ADMIT, _PARTNERS, _COMPARE, _REHEARSE = range(7)
+_POLICIES = {  # by their name in `replay.buffer`; each is imported only if it is chosen
+    "all": "buffer:EVERYTHING",
+    "fifo": "buffer:FIFO",
+    "reservoir": "buffer:RESERVOIR",
+    "ring": "er_ring:POLICY",
+    "cbrs": "cbrs:POLICY",
+    "gss": "gss:POLICY",
+    "infors": "infors:POLICY",
+}
 _COUNTS = ("observed", "steps", "updates", "forwards", "skipped", "most_stored")
 
 
@@ -47,24 +55,33 @@ class ReplayLearner(Learner):
         architecture: Architecture,
         section: str = MethodSettings.section,
     ) -> None:
-        self.method, self.architecture, self._section = method, architecture, section
+        self.method = method
+        self.architecture = architecture
+        self.network = architecture.network
+        self._section = section
         rate = MethodSettings(method.settings.get("learning_rate", MethodSettings.learning_rate))
         self.settings = StepSettings(**{**vars(shared), **method.settings, **vars(rate)})
-        self._stores = bool(method.replay_batches or method.buffer)
-        named = POLICIES[shared.buffer if self._stores else "all"]
-        self.policy: BufferPolicy = method.buffer or pkgutil.resolve_name(named)
-        self.network, self.inputs = architecture.network, architecture.inputs
+
+        self.inputs = architecture.inputs
         self.preprocessing = architecture.stored_pictures
         self.pretrained = bool(architecture.weights)
-        self.label_lag, self.devices = self.settings.batch_size, jax.device_count()
+        self.label_lag = self.settings.batch_size
+        self.devices = jax.device_count()
+
+        self._stores = bool(method.replay_batches or method.buffer)
+        place = _POLICIES[shared.buffer if self._stores else "all"]
+        self.policy: BufferPolicy = method.buffer or pkgutil.resolve_name(f"{__package__}.{place}")
         scored = self.policy.scoring.reports if self.policy.scoring else {}
         self._reports = {**method.reports, **scored}
         self._replay_rows = (method.replay_batches + method.partner_batches) * self.label_lag
 
     def start(self, task: Task) -> None:
         """Begin with the first weights and an empty buffer."""
-        self.task, classes, width = task, len(task.classes), self.network.body.width
-        self.counts, self.complexity = dict.fromkeys(_COUNTS, 0), self._complexity()
+        classes = len(task.classes)
+        width = self.network.body.width
+        self.task = task
+        self.counts = dict.fromkeys(_COUNTS, 0)
+        self.complexity = self._complexity()
         speed = self.settings.speed if self.settings.stream == "fast" else 0
         stride = max(self.complexity * Fraction(speed).limit_denominator(1000), Fraction(1))
         self.budget = Budget(self.label_lag, stride, Fraction(self.method.repeats))
@@ -120,7 +137,11 @@ class ReplayLearner(Learner):
         self._finish_at_end_of_stream()
 
     def _finish_at_end_of_stream(self) -> None:
-        """A limit may have ended the stream, so checkpoints hold the state from before this."""
+        """Learn a short last batch, and let the method finish.
+
+        A limit may have ended the stream, and may be raised later. So checkpoints go on holding
+        the state from before this.
+        """
         if self.counts["observed"] < len(self.task.stream.labels) or self._before_end:
             return
         if self._pending or self.method.rehearse:
@@ -131,8 +152,12 @@ class ReplayLearner(Learner):
         self._check_loss()
 
     def _learn_pending(self) -> None:
-        incoming, self._pending, number = _joined(self._pending), [], self._progress.batch
+        """Train on the batch that has been gathered, unless the budget skips it."""
+        incoming = _joined(self._pending)
+        self._pending = []
+        number = self._progress.batch
         steps = self.budget.steps(number)
+        # If the next batch will be skipped, it is predicted by the weights from before this one.
         if self.budget.steps(number + 1):
             self._stale = None
         elif steps:
@@ -193,6 +218,7 @@ class ReplayLearner(Learner):
         return replayed, values
 
     def _offer(self, incoming: Block, batch: Batch, info: Info) -> None:
+        """Offer the incoming samples to the buffer, with the values that were reported for them."""
         if scoring := self.policy.scoring:
             count = scoring.compared(self.settings)
             _, positions = self._draw(count, False, _COMPARE)
@@ -259,10 +285,9 @@ class ReplayLearner(Learner):
 
     def restore(self, state: State) -> None:
         """Go on from `state`, reading the samples of an unfinished batch again."""
-        state = stored.upgraded(state, self._progress, self.settings)
         train_state, self.buffer = stored.unpacked(state, self.train_state, self.buffer)
         self.train_state, self._stale = devices.replicated((train_state, state["stale"]))
-        self.counts = {"most_stored": len(self.buffer)} | state["counts"]
+        self.counts = dict(state["counts"])
         self._logged = dict(state["info"])
         self._next_replay = self._before_end = self._unchecked = None
         pending = np.arange(self.counts["observed"] - state["pending"], self.counts["observed"])
@@ -274,7 +299,9 @@ class ReplayLearner(Learner):
         train, shape, counts = self.train_state, self.task.input_shape, self.counts
         parameters = count_parameters(train.params)
         values = sum(self.buffer.slots.dtype[name].itemsize for name in self._reports)
-        extras = jax.tree.leaves([self.buffer.extras, self.method.charge_extras and train.extras])
+        extras = jax.tree.leaves(self.buffer.extras)
+        if self.method.charge_extras:
+            extras += jax.tree.leaves(train.extras)
         memory = counts["most_stored"] * (self.architecture.sample_bytes(shape) + values)
         memory += 4 * parameters + sum(getattr(leaf, "nbytes", 0) for leaf in extras)
         after_body = jax.tree.leaves(train.params | {"body": None})

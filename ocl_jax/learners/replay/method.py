@@ -41,6 +41,10 @@ Rehearse = Callable[
 ]
 
 
+def _unchanged(network: Network, state: TrainState, task: Task, settings: Any) -> TrainState:
+    return state
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayMethod:
     """An online method that trains a network, as parts. Only `update` is needed.
@@ -79,21 +83,26 @@ class ReplayMethod:
             optimiser's statistics do not.
     """
 
+    # The train step.
     update: Callable[[Network, TrainState, Batch, Batch, StepSettings], Step]
-    init: Callable[[Network, TrainState, Task, StepSettings], TrainState] = lambda _, s, *__: s
-    passes: Callable[[int, int], Passes] = lambda incoming, replayed: Passes(incoming + replayed)
+    init: Callable[[Network, TrainState, Task, StepSettings], TrainState] = _unchanged
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    schedule: Callable[[Progress, StepSettings], Mapping[str, Any]] = lambda progress, settings: {}
+    repeats: Fraction | int = 1
+    predict: Callable[[Network, Tree, Tree, Batch], jax.Array] = Network.logits
+
+    # What is stored, and what is replayed.
     buffer: BufferPolicy | None = None
     reports: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     replay_batches: int = 1
     with_replacement: bool = True
-    schedule: Callable[[Progress, StepSettings], Mapping[str, Any]] = lambda *_: {}
     partners: Callable[[Buffer, Block, np.random.Generator], np.ndarray] | None = None
     partner_batches: int = 0
-    predict: Callable[[Network, Tree, Tree, Batch], jax.Array] = Network.logits
     rehearse: Rehearse | None = None
+
+    # The cost.
+    passes: Callable[[int, int], Passes] = lambda incoming, replayed: Passes(incoming + replayed)
     rehearsal_work: Callable[[Task], Fraction | int] = lambda task: 0
-    repeats: Fraction | int = 1
     complexity: Fraction | None = None
     charge_extras: bool = True
 

@@ -1,12 +1,9 @@
 """A replay learner's train state and buffer as a checkpoint holds them."""
 
 import jax
-import numpy as np
 
 from ocl_jax.learners.base import State
 from ocl_jax.learners.replay.buffer import Buffer, records_of
-from ocl_jax.learners.replay.progress import Progress
-from ocl_jax.learners.replay.settings import StepSettings
 from ocl_jax.learners.training import TrainState, optimiser
 
 
@@ -28,20 +25,3 @@ def unpacked(stored: State, state: TrainState, buffer: Buffer) -> tuple[TrainSta
     slots = records_of(stored["buffer"]["slots"], buffer)
     state = state.replace(**train, opt_state=opt_state, seen=stored["seen"])
     return state, buffer.replace(**stored["buffer"] | {"slots": slots})
-
-
-def upgraded(stored: State, progress: Progress, settings: StepSettings) -> State:
-    """Read the first format too, whose buffers count the samples trained on and lack labels."""
-    if "info" in stored:
-        return stored
-    extras, offered = dict(stored["train"]), stored["buffer"]["offered"]
-    train = {key: extras.pop(key) for key in ("params", "stats", "moments")}
-    latest = np.arange(max(offered - settings.capacity, 0), offered)
-    numbers = latest if settings.buffer == "fifo" else stored["buffer"]["slots"]
-    positions = progress.budget.positions(numbers)
-    slots = {"position": positions, "label": progress.task.stream.labels[positions]}
-    return stored | {
-        "train": train | {"extras": extras},
-        "buffer": {"offered": offered, "slots": slots},
-        "info": {"loss": stored["loss"]},
-    }

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.training.devices import Tree
 from ocl_jax.learners.training.network import Network
 from ocl_jax.learners.training.settings import NetworkSettings
@@ -37,10 +37,12 @@ class Architecture:
         resolution: int = 0,
         preprocessing: Mapping[str, Any] | None = None,
         data_kind: str = "features",
+        backbone_configs: bool = True,
     ) -> "Architecture":
         """Return what the config's keys of these names describe, for "features" or "images"."""
         on_cpu = jax.default_backend() == "cpu"
-        dtype = {"auto": "float32" if on_cpu else "bfloat16"}.get(network.dtype, network.dtype)
+        automatic = "float32" if on_cpu else "bfloat16"
+        dtype = automatic if network.dtype == "auto" else network.dtype
         flat = data_kind == "features" or backbone in PIXEL_BACKBONES
         if network.kind == "mlp" or (network.kind == "auto" and flat):
             return cls(Network(MLP(network.widths or MLP.widths, dtype)))
@@ -55,7 +57,7 @@ class Architecture:
             body = SmallResNet(stages=stages, widths=widths, stem_widths=widths[:1])
             usual, weights = _SMALL_IMAGES, ""
         else:
-            body, usual = _trainable(backbone)
+            body, usual = _trainable(backbone, backbone_configs)
             weights = backbone if network.pretrained else ""
         changes: dict[str, Any] = {"resize": 0, "filter": "", "crop": "", **(preprocessing or {})}
         pictures = usual.adjusted(resolution=resolution, **changes)
@@ -70,7 +72,7 @@ class Architecture:
     def stored_pictures(self) -> Preprocessing | None:
         """The whole central square, which leaves training a margin to crop from."""
         pictures = self.network.preprocessing
-        return pictures and dataclasses.replace(pictures, resolution=pictures.resize)
+        return dataclasses.replace(pictures, resolution=pictures.resize) if pictures else None
 
     def sample_bytes(self, sample_shape: tuple[int, ...]) -> int:
         """Return the size of a stored sample: uint8 for images, float32 for features."""
@@ -91,9 +93,9 @@ def _initialise(body: ResNet | MLP, x: jax.ShapeDtypeStruct, key: jax.Array) -> 
     return body.init(key, jnp.zeros(x.shape, x.dtype))
 
 
-def _trainable(backbone: str) -> tuple[ResNet, Preprocessing]:
+def _trainable(backbone: str, with_configs: bool) -> tuple[ResNet, Preprocessing]:
     if backbone not in PIXEL_BACKBONES:
-        body, pictures = describe(backbone)
+        body, pictures = describe(backbone, with_configs)
         if isinstance(body, ResNet):
             return body, pictures
     raise InputError(

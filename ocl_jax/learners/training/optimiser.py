@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from flax import struct
 
-from data_pipelines.errors import InputError
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.training.devices import Tree
 
 # A step's traced values, so changing one compiles nothing. The optimiser reads these three.

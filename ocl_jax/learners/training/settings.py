@@ -6,7 +6,7 @@ from typing import Literal
 from ocl_jax.learners.settings import Count, Counts, Settings
 
 # The top-level keys that `Architecture.choose` takes, beside the `network` section.
-ARCHITECTURE_KEYS = ("backbone", "resolution", "preprocessing", "data_kind")
+ARCHITECTURE_KEYS = ("backbone", "resolution", "preprocessing", "data_kind", "backbone_configs")
 
 
 @dataclasses.dataclass(frozen=True)

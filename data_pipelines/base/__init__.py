@@ -1,0 +1,1 @@
+"""What both packages need: errors, checks, locks, prefetching and the atomic write."""

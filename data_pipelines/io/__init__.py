@@ -1,0 +1,1 @@
+"""Bytes and pixels from archives, image files, videos, URLs and object stores."""

@@ -1,0 +1,1 @@
+"""A classifier that keeps learning from pictures. Start at `classifier.py`."""

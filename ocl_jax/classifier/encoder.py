@@ -1,0 +1,177 @@
+"""From users' pictures, or rows of features, to what a classifier's memory stores."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.prefetch import prefetched
+from ocl_jax.classifier import pictures
+from ocl_jax.features.embedder import Embedder
+from ocl_jax.learners.knn.options import checked_features
+from ocl_jax.memory.hashes import hash_rows
+from ocl_jax.models import pretrained
+from ocl_jax.models.backbone import Backbone
+from ocl_jax.storage import files, layout
+from ocl_jax.workdir.setup import Setup, backbone_of
+from ocl_jax.workdir.workdir import Workdir
+
+
+class Prepared(NamedTuple):
+    """Pictures that are decoded and resized for the backbone."""
+
+    pixels: np.ndarray
+    hashes: np.ndarray
+    originals: list[Any]  # as they were given
+
+    @classmethod
+    def join(cls, parts: Sequence["Prepared"]) -> "Prepared":
+        """Return the pictures of all `parts`, in order."""
+        return cls(
+            np.concatenate([part.pixels for part in parts]),
+            np.concatenate([part.hashes for part in parts]),
+            [picture for part in parts for picture in part.originals],
+        )
+
+
+class Encoded(NamedTuple):
+    """Samples as a memory takes them."""
+
+    embeddings: np.ndarray
+    hashes: np.ndarray
+    paths: list[str]  # may be empty
+    read_file: Callable[[int], bytes] | None = None  # gives the picture at a place, to keep it
+    source: dict[str, Any] | None = None  # where the paths start from; see `picture_finder`
+
+
+class Encoder:
+    """The backbone that `setup` names, or its copy in the folder `weights`, and the `embedder`."""
+
+    def __init__(self, setup: Setup, embedder: Embedder, weights: Path | None = None) -> None:
+        self.setup = setup
+        self.embedder = embedder
+        self._weights = weights
+        self._latest = np.empty(0), np.empty(0)  # pixels, and their features
+
+    @classmethod
+    def read(cls, workdir: Workdir) -> "Encoder":
+        """Return the encoder that is stored in `workdir`."""
+        setup = workdir.read_setup()
+        embedder = Embedder.from_arrays(files.read_arrays(workdir.embedder))
+        return cls(setup, embedder, _weights_in(workdir, setup))
+
+    def write(self, workdir: Workdir) -> None:
+        """Store all but the backbone's weights in `workdir`."""
+        workdir.refuse_to_overwrite()
+        self.setup.write(workdir.config)
+        files.write_arrays(workdir.embedder, self.embedder.to_arrays())
+
+    def write_weights(self, workdir: Workdir) -> None:
+        """Store the backbone's weights in `workdir`, if it has any and they are not there yet."""
+        folder = _weights_in(workdir, self.setup)
+        if folder.exists() or not (self.takes_images and self.backbone.parameters):
+            return
+        name, with_configs = self._backbone_source()
+        with atomic.replacing(folder) as partial:
+            pretrained.copy_weights(name, partial, with_configs)
+            self._checked_backbone(str(partial), with_configs=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoder, (self.setup, self.embedder, self._weights)  # it loads the backbone again
+
+    @property
+    def takes_images(self) -> bool:
+        """Whether the inputs are pictures, and not rows of features."""
+        return self.setup.resolved.data_kind == "images"
+
+    @functools.cached_property
+    def backbone(self) -> Backbone:
+        """The frozen network, which is loaded on first use."""
+        return self._checked_backbone(*self._backbone_source())
+
+    def cache_dir(self, given: str) -> str:
+        """Return the feature cache to use: the `given` one, or else the classifier's own."""
+        return given or self.setup.config["cache_dir"]
+
+    def __call__(self, images: Any) -> Encoded:
+        """Encode one or many `images`, `Prepared` ones, or rows of features."""
+        if not self.takes_images:
+            return self._encode_rows(images)
+        if isinstance(images, Prepared):
+            embeddings = self._embed(images.pixels)
+            return Encoded(embeddings, images.hashes, [], _file_reader(images.originals))
+
+        given, paths = pictures.listed(images)
+        named = list(zip(paths, given, strict=True))
+        size = self.backbone.batch_size
+        batches = [named[start : start + size] for start in range(0, len(named), size)]
+        embedded = [np.empty((0, self.embedder.width), np.float32)]
+        hashes = [np.empty(0, np.uint64)]
+        # Batches are decoded in a thread, but a lone one, such as a live frame, waits for none.
+        for prepared in (prefetched if len(batches) > 1 else map)(self.prepare, batches):
+            embedded.append(self._embed(prepared.pixels))
+            hashes.append(prepared.hashes)
+        has_relative_paths = any(path and not os.path.isabs(path) for path in paths)
+        source = {"folder": os.getcwd()} if has_relative_paths else None
+        return Encoded(
+            np.concatenate(embedded), np.concatenate(hashes), paths, _file_reader(given), source
+        )
+
+    def prepare(self, named: Sequence[tuple[str, Any]]) -> Prepared:
+        """Decode and resize pictures. Each comes after the name that an error should give it."""
+        preprocessing = self.backbone.preprocessing
+        pixels, hashes = [], []
+        for name, picture in named:
+            image, content_hash = pictures.opened(picture, preprocessing.resize, name)
+            pixels.append(preprocessing(image))
+            hashes.append(content_hash)
+        originals = [picture for _, picture in named]
+        return Prepared(np.stack(pixels), np.array(hashes, np.uint64), originals)
+
+    def _embed(self, pixels: np.ndarray) -> np.ndarray:
+        # A frame that is predicted and then learned passes through the backbone once.
+        latest = self._latest
+        if not np.array_equal(pixels, latest[0]):
+            self._latest = latest = pixels, self.backbone(pixels)
+        return checked_features(self.embedder(latest[1]), self.embedder.width)
+
+    def _encode_rows(self, table: Any) -> Encoded:
+        columns = self.setup.resolved.feature_names
+        has_named_columns = isinstance(next(iter(getattr(table, "columns", ())), None), str)
+        if columns and has_named_columns:
+            if missing := [name for name in columns if name not in table.columns]:
+                raise InputError(f"The table lacks the columns {missing[:12]}. Rename them.")
+            table = table[columns]
+        kernel = self.embedder.kernel
+        rows = checked_features(table, self.embedder.width if kernel is None else len(kernel))
+        embeddings = checked_features(self.embedder(rows), self.embedder.width)
+        return Encoded(embeddings, hash_rows(rows), [])
+
+    def _backbone_source(self) -> tuple[str, bool]:
+        """Return the name to load the backbone by, and whether to use its configs."""
+        if self._weights and self._weights.exists():
+            return str(self._weights), True
+        return self.setup.config["backbone"], self.setup.began_with_configs()
+
+    def _checked_backbone(self, name: str, with_configs: bool) -> Backbone:
+        config = {**self.setup.config, "backbone": name}
+        backbone = backbone_of(config, self.setup.resolved.precision, with_configs)
+        if backbone.fingerprint != self.setup.resolved.backbone:
+            raise InputError(
+                f"The weights of {name} are not those that the memory in "
+                f"{self.setup.config['workdir']} was taught with. Put the old ones back."
+            )
+        return backbone
+
+
+def _file_reader(originals: list[Any]) -> Callable[[int], bytes]:
+    return lambda place: pictures.as_file(originals[place])
+
+
+def _weights_in(workdir: Workdir, setup: Setup) -> Path:
+    return workdir.path / layout.RECORDS / f"backbone-{str(setup.resolved.backbone)[:16]}"

@@ -1,0 +1,100 @@
+"""What a classifier says of a picture, and of the samples that it holds."""
+
+import dataclasses
+
+import numpy as np
+
+from ocl_jax.learners.knn.snapshot import Snapshot
+from ocl_jax.learners.knn.vocabulary import Label
+
+_MOST_AT_ONCE = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """A sample that a classifier holds.
+
+    Args:
+        id: What `learn` returned for it, and `relabel` and `forget` take.
+        label: Its label.
+        path: Its file; "" if it came without one.
+    """
+
+    id: int
+    label: Label
+    path: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Neighbour:
+    """A stored sample that is near a picture.
+
+    Args:
+        id: What `learn` returned for it, and `relabel` and `forget` take.
+        label: Its label.
+        similarity: The cosine between it and the picture, from -1 to 1.
+        path: Its file; "" if it came without one.
+    """
+
+    id: int
+    label: Label
+    similarity: float
+    path: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """What a classifier makes of one picture.
+
+    Args:
+        label: None if the memory is empty.
+        confidence: From 0 to 1.
+        neighbours: The nearest stored samples, nearest first.
+        novelty: From 0 to 1. About 5% of the pictures of known things are above 0.95.
+    """
+
+    label: Label | None
+    confidence: float
+    neighbours: tuple[Neighbour, ...]
+    novelty: float = 0.0
+
+
+def explain(
+    snapshot: Snapshot, embeddings: np.ndarray, hashes: np.ndarray, shown: int
+) -> list[Prediction]:
+    """Return a prediction for each input, with its `shown` nearest samples."""
+    predictions = []
+    for start in range(0, len(hashes), _MOST_AT_ONCE):
+        rows = slice(start, start + _MOST_AT_ONCE)
+        loop, state = snapshot.loop, snapshot.state
+        codes, confidences, nearest = loop.explain(state, embeddings[rows], hashes[rows], shown)
+        novelties = loop.novelty(state, embeddings[rows], hashes[rows])
+        for row, code in enumerate(codes.tolist()):
+            label = snapshot.vocabulary.names[code] if code >= 0 else None
+            neighbours = _neighbours(snapshot, nearest.ids[row], nearest.similarities[row])
+            confidence, novelty = float(confidences[row]), float(novelties[row])
+            predictions.append(Prediction(label, confidence, neighbours, novelty))
+    return predictions
+
+
+def living_ids(snapshot: Snapshot, label: Label | None) -> np.ndarray:
+    """Return the ids of the living samples: all, or those that have the `label`."""
+    log = snapshot.log
+    if label is None:
+        return log.living(0)
+    return np.flatnonzero(log.alive & (log.labels == snapshot.vocabulary.codes.get(label, -1)))
+
+
+def samples_of(snapshot: Snapshot, ids: np.ndarray) -> list[Sample]:
+    """Return the samples that have these `ids`."""
+    pairs = zip(ids.tolist(), snapshot.labels_of(ids).tolist(), strict=True)
+    return [Sample(sample, label, snapshot.names[sample]) for sample, label in pairs]
+
+
+def _neighbours(
+    snapshot: Snapshot, ids: np.ndarray, similarities: np.ndarray
+) -> tuple[Neighbour, ...]:
+    pairs = zip(samples_of(snapshot, ids), similarities.tolist(), strict=True)
+    return tuple(
+        Neighbour(near.id, near.label, similarity, near.path) for near, similarity in pairs
+    )

@@ -1,0 +1,1 @@
+"""Several hosts and accelerators: joining, stopping together, and repeatable results."""

@@ -1,0 +1,1 @@
+"""From images to the features that a learner takes: decoding, the cache, the embedder."""

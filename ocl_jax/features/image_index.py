@@ -1,0 +1,115 @@
+"""Which image each row of a run is, and which rows are broken and skipped."""
+
+from pathlib import Path
+
+import numpy as np
+from absl import logging
+
+from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
+from data_pipelines.stream import SPLITS, Dataset, Split
+from ocl_jax.distributed import hosts
+from ocl_jax.features import extraction
+from ocl_jax.storage import files
+from ocl_jax.storage.csv_files import write_csv
+from ocl_jax.storage.layout import ERASED_HASH
+
+_MOST_RECHECKED = 100_000  # a split; looking at 39M files would make every resume take hours
+
+
+class ImageIndex:
+    """Knows the stamp and the hash of each image that a run has needed so far, by split."""
+
+    def __init__(self, dataset: Dataset, extractor: extraction.Extractor, max_broken: float):
+        self.extractor = extractor
+        self._dataset = dataset
+        self._max_broken = max_broken
+        self._identities = {split: np.empty(0, extraction.IDENTITY) for split in SPLITS}
+        self._grown = False
+
+    def load(self, path: Path) -> None:
+        """Take up the index that was saved to `path`."""
+        stored = files.read_arrays(path)
+        self._identities = {split: stored[split] for split in SPLITS}
+
+    def refuse_changed_images(self, workdir: Path) -> None:
+        """Refuse an image that is no longer what it was when the run in `workdir` saw it."""
+        images = self.extractor.images
+        for split, known in self._identities.items():
+            for place in range(0, len(known), len(known) // _MOST_RECHECKED + 1):
+                row, (stamp, content) = int(self._dataset.splits[split][place]), known[place]
+                if content == ERASED_HASH:
+                    continue
+                if content:
+                    same = extraction.stamp_of(images, row) == stamp
+                    same = same or extraction.hash_of(images, row) == content
+                else:
+                    same = bool(extraction.why_broken(images, row))
+                if not same:
+                    raise InputError(
+                        f"The data differs from that of the run in {workdir}: the image "
+                        f"{images.names(np.array([row]))[0]} has changed. "
+                        "Put it back, or use a new work directory."
+                    )
+
+    def save(self, path: Path) -> None:
+        """On the first host, write the index to `path` if it holds anything new."""
+        if hosts.is_writer() and (self._grown or not path.exists()):
+            files.write_arrays(path, {str(split): self._identities[split] for split in SPLITS})
+
+    def cover(self, wanted: dict[Split, int], listing: Path | None) -> None:
+        """Embed rows until each split has that many good ones, or ends. List the broken ones."""
+        totals = {split: len(self._dataset.splits[split]) for split in SPLITS}
+        allowed = self._max_broken * sum(min(wanted[split], totals[split]) for split in SPLITS)
+        for split in SPLITS:
+            while len(self.skipped()) <= allowed:
+                known = self._identities[split]
+                lacking = wanted[split] - int(np.count_nonzero(known["hash"]))
+                rows = self._dataset.splits[split][len(known) : len(known) + max(lacking, 0)]
+                if not len(rows):
+                    break
+                found = self.extractor.embed(rows, allowed - len(self.skipped()))
+                self._identities[split] = np.concatenate([known, found])
+                self._grown = True
+        skipped = self.skipped()
+        if len(skipped):
+            self._report_skipped(skipped, listing, too_many=len(skipped) > allowed)
+
+    def good_rows(self, split: Split) -> np.ndarray:
+        """Return the dataset's rows that `split` visits. In train, forgotten ones keep a place."""
+        hashes = self._identities[split]["hash"]
+        left_out = [0] if split == "train" else [0, ERASED_HASH]
+        return self._dataset.splits[split][: len(hashes)][~np.isin(hashes, left_out)]
+
+    def skipped(self) -> np.ndarray:
+        """Return the dataset's rows whose images are missing or broken."""
+        pairs = ((self._dataset.splits[split], known) for split, known in self._identities.items())
+        return np.concatenate([rows[: len(known)][known["hash"] == 0] for rows, known in pairs])
+
+    def features(self) -> extraction.CachedFeatures:
+        """Return the features of the rows covered so far."""
+        hashes = np.zeros(len(self._dataset.labels), np.uint64)
+        for split, known in self._identities.items():
+            hashes[self._dataset.splits[split][: len(known)]] = known["hash"]
+        return extraction.CachedFeatures(self.extractor, hashes)
+
+    def _report_skipped(self, skipped: np.ndarray, listing: Path | None, too_many: bool) -> None:
+        images = self.extractor.images
+        if listing and self._grown and hosts.is_writer():
+            in_table = self._dataset.row_numbers
+            numbers = [None] * len(skipped) if in_table is None else in_table[skipped].tolist()
+            causes = (extraction.why_broken(images, int(row)) for row in skipped)
+            with (
+                atomic.replacing(listing) as partial,
+                partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+            ):
+                write_csv(file, [("path", "row", "cause")])
+                write_csv(file, zip(images.names(skipped), numbers, causes, strict=True))
+        where = f" They are listed in {listing}." if listing else ""
+        if too_many:
+            raise InputError(
+                f"More than {self._max_broken:.0%} of the images are missing or broken. The "
+                f"first: {extraction.why_broken(images, int(skipped[0]))}{where} "
+                "Fix them, or raise --max_broken."
+            )
+        logging.warning("Skipped %d missing or broken images.%s", len(skipped), where)

@@ -1,0 +1,1 @@
+"""Hybrid: neighbours, class statistics and recent labels in one learned blend."""

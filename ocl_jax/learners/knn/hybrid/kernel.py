@@ -1,0 +1,138 @@
+"""The algebra of kernel ridge regression, with the kernel exp(-|x - y|^2 / 2).
+
+    fit(x) = w Y, with w = k(x) (K + ridge I)^-1 and one-hot labels Y
+
+With K + ridge I = L L^T and W the inverse of L, w = (k(x) W^T) W. W is lower triangular, and its
+first t rows are those of the first t samples alone. So a new sample adds a row and changes none,
+and zeroing k(x) W^T from column t on gives exactly the fit on the samples before t.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from data_pipelines.diagnostics.outliers import UsualRows, evenly_spaced, without_outliers
+from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK
+from ocl_jax.learners.knn.options import Options
+from ocl_jax.learners.scaler import Array
+
+_RIDGE = 0.01
+_BAND = 256
+_TRANSFORM_ROWS = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class InputTransform:
+    """Centres and scales inputs, so that a kernel of width 1 suits them."""
+
+    centre: np.ndarray
+    factors: np.ndarray | float
+    normalises: bool
+
+    @classmethod
+    def fit(cls, inputs: np.ndarray, options: Options) -> "InputTransform":
+        """Fit the transform to `inputs`.
+
+        Each column gets its own scale only in a table. On a network's features that adds noise.
+        """
+        rows = inputs[evenly_spaced(len(inputs), _TRANSFORM_ROWS)].astype(np.float64)
+        if len(rows) > 2:
+            rows = without_outliers(rows, UsualRows.of(rows))
+        variances = rows.var(axis=0)
+        is_cosine = options.metric == "cosine"
+        factors: np.ndarray | float = 1 / math.sqrt(variances.sum() or 1)
+        if options.scale and (not is_cosine or _has_mixed_units(variances)):
+            factors = 1 / np.sqrt(np.where(variances > 0, variances, np.inf) * len(variances))
+        return cls(rows.mean(axis=0), factors, is_cosine)
+
+    @property
+    def suits_plain_cosine(self) -> bool:
+        """Tell whether the inputs look like a network's features, and not like a table."""
+        is_wide = len(self.centre) >= NARROWEST_NETWORK
+        return is_wide and self.normalises and np.ndim(self.factors) == 0
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """Return float64 points. Far ones are clipped, or rounding would ruin their kernel."""
+        points = (inputs - self.centre) * self.factors
+        if self.normalises:
+            return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
+        return points.clip(-1e3, 1e3)
+
+
+def _has_mixed_units(variances: np.ndarray) -> bool:
+    """Tell whether a few columns hold most of the variance."""
+    shares, width = variances / (variances.sum() or 1), len(variances)
+    return np.square(shares).sum() * (width / 2 if width < NARROWEST_NETWORK else 4) > 1
+
+
+class Band(NamedTuple):
+    """Consecutive samples. Bands skip most of W's zeros, and later states share the full ones."""
+
+    points: Array  # (n, dim)
+    halves: Array  # (n,): half of each point's squared length
+    rows: Array  # (n, samples up to the band's end) of W
+
+
+def log_kernel(points: Array, bands: tuple[Band, ...]) -> Array:
+    """Return -|x - y|^2 / 2 for (q, dim) points and every sample."""
+    xp = points.__array_namespace__()
+    parts = [points @ band.points.T - band.halves for band in bands]
+    return xp.concat(parts, axis=1) - (points * points).sum(axis=1, keepdims=True) / 2
+
+
+def weights(kernel: Array, bands: tuple[Band, ...], seen: Array) -> Array:
+    """Return w for (q, samples) values of the `kernel`, as of the first `seen` (q,) samples."""
+    xp = kernel.__array_namespace__()
+    is_seen = xp.arange(kernel.shape[1]) < seen[:, None]
+    return _times_inverse(_whitened(kernel, bands) * is_seen, bands)
+
+
+def own_weights(places: np.ndarray, bands: tuple[Band, ...], seen: int) -> np.ndarray:
+    """Return w for the samples at `places`, each fitted on the others among the first `seen`."""
+    is_own = places[:, None] == np.arange(bands[-1].rows.shape[1])
+    precisions = weights(is_own.astype(np.float64), bands, np.full(len(places), seen))
+    return np.where(is_own, 0, -precisions / precisions[is_own][:, None])
+
+
+def extended(bands: tuple[Band, ...], points: np.ndarray) -> tuple[Band, ...]:
+    """Return the bands with more samples."""
+    while len(points):
+        count = bands[-1].rows.shape[1] if bands else 0
+        new, points = np.split(points, [_BAND - count % _BAND])
+        band = Band(new, np.square(new).sum(axis=1) / 2, None)
+        kernel = exponential(log_kernel(new, (*bands, band)))
+        known = _whitened(kernel, bands) if bands else kernel[:, :0]
+        identity = np.eye(len(new))
+        factor = np.linalg.cholesky(kernel[:, count:] + _RIDGE * identity - known @ known.T)
+        rows = np.column_stack([-_times_inverse(known, bands) if bands else known, identity])
+        band = band._replace(rows=solve_triangular(factor, rows, lower=True, check_finite=False))
+        if count % _BAND:
+            last = bands[-1]._replace(rows=np.pad(bands[-1].rows, ((0, 0), (0, len(new)))))
+            bands, band = bands[:-1], Band(*map(np.concatenate, zip(last, band, strict=True)))
+        bands = (*bands, band)
+    return bands
+
+
+def exponential(logs: Array) -> Array:
+    """Return the kernel. Its floor spares the products denormal numbers, which are slow."""
+    xp = logs.__array_namespace__()
+    return xp.exp(xp.clip(logs, -40, 0))
+
+
+def _whitened(kernel: Array, bands: tuple[Band, ...]) -> Array:
+    """Return kernel W^T."""
+    parts = [kernel[:, : band.rows.shape[1]] @ band.rows.T for band in bands]
+    return kernel.__array_namespace__().concat(parts, axis=1)
+
+
+def _times_inverse(whitened: Array, bands: tuple[Band, ...]) -> Array:
+    """Return whitened W."""
+    xp, total = whitened.__array_namespace__(), whitened[:, :0]
+    for band in bands:
+        start, stop = total.shape[1], band.rows.shape[1]
+        part = whitened[:, start:stop] @ band.rows
+        total = xp.concat([total + part[:, :start], part[:, start:]], axis=1)
+    return total

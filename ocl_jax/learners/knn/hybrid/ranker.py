@@ -1,0 +1,252 @@
+"""Hybrid's ranker: it scores candidate classes with every member, and tunes their blend."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ocl_jax.learners.base import NONE, Cost, Ranking, State, Task
+from ocl_jax.learners.knn.hybrid.blend import Blend, Prior
+from ocl_jax.learners.knn.hybrid.candidates import CANDIDATES, ScoredCandidates, score_candidates
+from ocl_jax.learners.knn.hybrid.discriminant import Discriminant
+from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
+from ocl_jax.learners.knn.hybrid.ridge import Ridge
+from ocl_jax.learners.knn.options import Options
+from ocl_jax.learners.knn.ranker import History, NoveltyModel, Queries, Ranker
+from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.memory import Memory
+from ocl_jax.memory.neighbours import Neighbours
+from ocl_jax.memory.search_width import sample_block
+from ocl_jax.memory.settings import block_around, power_of_two_up_to
+
+_LONGEST_METRIC_PERIOD = 2**14  # samples between refits of the discriminant's metric
+_LONGEST_TRANSFORM_PERIOD = 2**11  # samples between refits of the ridge's input transform
+_LEFT_OUT_EXAMPLES = 256  # at each refit of the metric
+_FIRST_EXAMPLES = 512  # for a blend that starts afresh
+_SMALLEST_CLASS_LEFT_OUT = 4
+_LARGEST_RIDGE = 4096
+_LARGEST_EVICTING_RIDGE = 512  # since each eviction solves it again
+
+
+class HybridState(NamedTuple):
+    """All that Hybrid learns beside the log.
+
+    There is a blend for each kind of query: "now" for the next sample, "ahead" for the sample
+    `shift` later, and "any" for a query of no particular time, such as test data.
+    """
+
+    model: Ridge | Discriminant
+    blends: Mapping[str, Blend]
+
+    @classmethod
+    def untrained(cls, model: Ridge | Discriminant) -> "HybridState":
+        """Return the `model` with its prior weights."""
+        blend = Blend.untrained(Prior.of(model), CANDIDATES + 1)
+        return cls(model, dict.fromkeys(("now", "ahead", "any"), blend))
+
+    def with_blend(self, name: str, blend: Blend) -> "HybridState":
+        return self._replace(blends={**self.blends, name: blend})
+
+
+@dataclasses.dataclass(frozen=True)
+class BlendRanker(Ranker):
+    """Ranks by a blend of members. Its model is a `Ridge` at first, and a `Discriminant` later."""
+
+    k: int
+    shift: int
+    breadth = 3  # no member can choose a class that the search has missed
+
+    def for_task(self, task: Task) -> Self:
+        return dataclasses.replace(self, shift=task.shift)
+
+    def init(self, options: Options) -> HybridState:
+        return HybridState.untrained(Ridge(options, RawInputs.empty(options.dim)))
+
+    def neighbours_needed(self, state: HybridState, top: int) -> int:
+        return self.k
+
+    def rank(
+        self, state: HybridState, memory: Memory, queries: Queries, horizon: int | None, top: int
+    ) -> Ranking:
+        if not len(memory):
+            nothing = np.zeros((len(queries.visible), CANDIDATES), np.float32)
+            return Ranking(np.full(nothing.shape, NONE), nothing, nothing[:, 0])
+        if horizon == 0:
+            blend = state.blends["now"]
+        elif horizon == self.shift:
+            blend = state.blends["ahead"]
+        else:
+            blend, horizon = state.blends["any"], None
+        scored = score_candidates(state.model, blend, memory, queries, horizon)
+        _, valid, probabilities = scored.decision
+        order = np.argsort(np.where(valid, -probabilities, 1)[:, :-1], axis=1, kind="stable")
+        return Ranking(
+            np.take_along_axis(scored.classes, order, axis=1),
+            np.take_along_axis(probabilities, order, axis=1),
+            # "None of these" is shared by the other known classes and by a new one.
+            probabilities[:, -1] / (scored.unlisted + 1),
+        )
+
+    def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
+        return ranking.scores[:, 0]
+
+    def tune(self, state: HybridState, history: History, block: range) -> HybridState:
+        """Train the blends on some of the block's steps, and refit the model if that is due."""
+        log = history.log
+        if isinstance(state.model, Ridge) and not _suits_ridge(history):
+            return self._switch_to_discriminant(state.model, history)
+        share = min(1, max(4096 / block.stop, 1 / 32))
+        state = self._replay(state, history, sample_block(block, share, history.options.seed, 1))
+
+        if isinstance(state.model, Ridge):
+            # The transform is refitted twice in each doubling of the memory.
+            period = min(power_of_two_up_to(block.start // 2), _LONGEST_TRANSFORM_PERIOD)
+            if block.stop % period:
+                return state
+            return self._leave_out_afresh(state._replace(model=state.model.recount(log)), history)
+
+        model = state.model.up_to(log, block.stop, self.shift)
+        if block.stop < block_around(block.start, _LONGEST_METRIC_PERIOD).stop:
+            return state._replace(model=model)
+        state = state._replace(model=model.refitted(log))
+        return self._leave_out(state, history, _LEFT_OUT_EXAMPLES)
+
+    def observe(self, state: HybridState, ids: np.ndarray, inputs: np.ndarray) -> HybridState:
+        return state._replace(model=state.model.observe(ids, inputs))
+
+    def forget(self, state: HybridState, log: SampleLog, ids: np.ndarray) -> HybridState:
+        return state._replace(model=state.model.forget(log, ids))
+
+    def relabel(
+        self, state: HybridState, log: SampleLog, ids: np.ndarray, former: np.ndarray
+    ) -> HybridState:
+        return state._replace(model=state.model.relabel(log, ids, former))
+
+    def recount(self, state: HybridState, log: SampleLog) -> HybridState:
+        return state._replace(model=state.model.recount(log))
+
+    def novelty_model(self, state: HybridState) -> NoveltyModel | None:
+        return state.model if isinstance(state.model, Ridge) else None
+
+    def cost(self, state: HybridState, log: SampleLog) -> Cost:
+        weights = sum(len(blend.weights) for blend in state.blends.values())
+        example_bytes = sum(blend.scores.nbytes for blend in state.blends.values())
+        return state.model.cost(log).plus(Cost(weights, 0, example_bytes, 0.0))
+
+    def to_plain(self, state: HybridState) -> State:
+        return {
+            "kind": "ridge" if isinstance(state.model, Ridge) else "discriminant",
+            "model": state.model.to_plain(),
+            "inputs": vars(state.model.kept),
+            "blends": {name: vars(blend) for name, blend in state.blends.items()},
+            "newton_steps_due": 0,
+        }
+
+    def from_plain(self, stored: State, history: History) -> HybridState:
+        """Undo `to_plain`. Blends that are missing, or not fitted, are trained now."""
+        kept = RawInputs(**stored["inputs"])
+        model: Ridge | Discriminant
+        if stored["kind"] == "ridge":
+            model = Ridge(history.options, kept, **stored["model"])
+        else:
+            model = Discriminant.from_plain(stored["model"], kept)
+        if not stored["blends"]:
+            return self._trained_from_log(model, history)
+        blends = {
+            name: Blend(**blend).fitted(Prior.of(model), stored["newton_steps_due"])
+            for name, blend in stored["blends"].items()
+        }
+        return HybridState(model, blends)
+
+    def _trained_from_log(self, model: Ridge | Discriminant, history: History) -> HybridState:
+        """Return the `model` with blends that are trained on the last complete blocks."""
+        stop = history.memory.block.start
+        state = HybridState.untrained(model)
+        state = self._replay(state, history, np.arange(max(stop - _FIRST_EXAMPLES, 0), stop))
+        return self._leave_out_afresh(state, history)
+
+    def _switch_to_discriminant(self, ridge: Ridge, history: History) -> HybridState:
+        """Build a discriminant, and train its blends on the last steps as if it had made them."""
+        log = history.log
+        stop = len(log)
+        start = stop - min(_FIRST_EXAMPLES, 3 * len(history.memory) // 8)
+        lagged_start = start - self.shift if self.shift else 0
+        model = Discriminant.of(log, start, lagged_start, ridge.kept)
+        state = self._replay(HybridState.untrained(model), history, np.arange(start, stop))
+        model = model.up_to(log, stop, self.shift).refitted(log)
+        return self._leave_out(state._replace(model=model), history, _FIRST_EXAMPLES)
+
+    def _replay(self, state: HybridState, history: History, steps: np.ndarray) -> HybridState:
+        """Train the blends "now" and "ahead" by predicting the samples `steps` again."""
+        horizons = {"now": 0, "ahead": self.shift} if self.shift else {"now": 0}
+        model = state.model
+        for name, horizon in horizons.items():
+            late = steps[steps > horizon]
+            ids, queries = history.replay(late, late - horizon, self.k, self.breadth)
+            if not len(ids):
+                continue
+            if isinstance(model, Ridge):
+                queries = queries._replace(inputs=model.kept.inputs_of(ids))
+            scored = score_candidates(model, state.blends[name], history.memory, queries, horizon)
+            state = _with_examples(state, name, scored, history.log.labels[ids])
+        return state
+
+    def _leave_out(self, state: HybridState, history: History, count: int) -> HybridState:
+        """Train the blend "any" on up to `count` stored samples, each predicted from the others.
+
+        A query of no particular time may be like any past sample, so they are drawn from them all.
+        """
+        log = history.log
+        kept = state.model.kept
+        if isinstance(state.model, Ridge):
+            # Leaving a sample out cripples a tiny class, and hides nothing if it has a copy.
+            is_of_large_class = _occurrences(log.labels[kept.ids]) >= _SMALLEST_CLASS_LEFT_OUT
+            has_no_copy = _occurrences(log.hashes[kept.ids]) == 1
+            kept = kept[is_of_large_class & has_no_copy]
+        rng = np.random.default_rng([history.options.seed, len(log)])
+        chosen = kept[rng.permutation(len(kept.ids))[:count]]
+        ids = chosen.ids
+        if not len(ids):
+            return state
+        vectors = history.vectors(chosen.inputs)
+        visible = np.full(len(ids), len(log))
+        others = history.memory.search_others(ids, vectors, self.k + 1, visible, self.breadth)
+        queries = Queries(vectors, visible, others.without_gaps().part(slice(None), self.k))
+        blend = state.blends["any"]
+        scored = score_candidates(state.model, blend, history.memory, queries, None, left_out=ids)
+        return _with_examples(state, "any", scored, log.labels[ids])
+
+    def _leave_out_afresh(self, state: HybridState, history: History) -> HybridState:
+        """Train the blend "any" from its prior, or a small memory's samples would count twice."""
+        untrained = HybridState.untrained(state.model).blends["any"]
+        return self._leave_out(state.with_blend("any", untrained), history, _FIRST_EXAMPLES)
+
+
+def _suits_ridge(history: History) -> bool:
+    """Tell whether the memory is small enough for the ridge, whose step costs its size squared.
+
+    A discriminant needs several samples a dimension before it does as well.
+    """
+    options = history.options
+    is_evicting = 0 < options.capacity < len(history.log)
+    affordable = _LARGEST_EVICTING_RIDGE if is_evicting else _LARGEST_RIDGE
+    enough_for_discriminant = max(8 * options.dim, 128)
+    return len(history.memory) < min(enough_for_discriminant, affordable)
+
+
+def _occurrences(values: np.ndarray) -> np.ndarray:
+    """Return, for each of the `values`, how often it occurs among them."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[places]
+
+
+def _with_examples(
+    state: HybridState, name: str, scored: ScoredCandidates, labels: np.ndarray
+) -> HybridState:
+    """Train the blend `name` on scored queries whose true `labels` are known."""
+    scores, valid, _ = scored.decision
+    # The right option is the candidate that has the label, or else the last: "none of these".
+    truth = np.column_stack([scored.classes == labels[:, None], valid[:, -1]]).argmax(axis=1)
+    blend = state.blends[name].learn(scores, valid, truth, Prior.of(state.model))
+    return state.with_blend(name, blend)

@@ -1,0 +1,230 @@
+"""The model of a small memory: exact kernel ridge regression on every sample.
+
+It takes inputs as they came. The log's vectors would not do: each was scaled by the statistics of
+its own time, which among the first samples, or class by class, have little in common.
+"""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ocl_jax.learners.base import NONE, Cost
+from ocl_jax.learners.knn.hybrid import kernel, members
+from ocl_jax.learners.knn.hybrid.candidates import (
+    CANDIDATES,
+    Candidates,
+    ClassModel,
+    first_distinct,
+)
+from ocl_jax.learners.knn.hybrid.kernel import Band, InputTransform
+from ocl_jax.learners.knn.hybrid.members import RIDGE_UNIT, MemberScores, Nearby
+from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
+from ocl_jax.learners.knn.options import Options
+from ocl_jax.learners.knn.ranker import Queries
+from ocl_jax.learners.scaler import Array, normalise
+from ocl_jax.memory import neighbours
+from ocl_jax.memory.log import SampleLog
+from ocl_jax.storage.plain import State
+
+OPENING = 32  # with fewer samples, each query has a transform fitted on all before it
+_NEIGHBOURS = 32
+_GRAIN = 2.0**-16  # fits are rounded to this, so that the batching of their sums leaves no trace
+
+
+class Solution(NamedTuple):
+    """The solved regression: how inputs become points, and the inverse factor of their kernel."""
+
+    transform: InputTransform
+    bands: tuple[Band, ...]
+
+
+class SampleWeights(NamedTuple):
+    """Each stored sample's weight in the fit of each query. Both arrays are (q, samples)."""
+
+    weights: np.ndarray
+    similarities: np.ndarray  # -inf for a sample that the query may not see
+
+
+class ByClass(NamedTuple):
+    """A fit summed by class. All but `classes` are (q, classes)."""
+
+    classes: np.ndarray
+    fits: np.ndarray
+    counts: np.ndarray  # of the samples that the query may see
+    similarities: np.ndarray  # their mean
+
+
+class RidgeEvidence(NamedTuple):
+    """What the ridge knows of each query's m candidates. It is a `ModelEvidence`."""
+
+    fits: Array  # (q, m)
+    rest: Array  # (q,): the fit of "none of these"
+    means: Array  # (q, m): the mean similarity to each class
+    labels: Array  # (q, k) of the nearest inputs
+    similarities: Array  # (q, k)
+
+    def scores(
+        self, parameters: None, candidates: Array, nearby: Nearby
+    ) -> tuple[MemberScores, MemberScores]:
+        """Score by the ridge's fit, and by the mean similarity, which noisy labels upset less."""
+        scores = members.of_nearest(Nearby.of(candidates, self.labels, self.similarities))
+        scores |= {"ridge": RIDGE_UNIT * self.fits, "class_mean": RIDGE_UNIT * self.means}
+        return scores, {"ridge": RIDGE_UNIT * self.rest}
+
+
+@dataclasses.dataclass(frozen=True)
+class Ridge(ClassModel):
+    """Kernel ridge regression. It is solved on first use, going on from an earlier solution."""
+
+    options: Options
+    kept: RawInputs  # of every living sample
+    transform_rows: int = OPENING  # how many of them the input transform is fitted on
+    earlier: Solution | None = None  # that of the first of them
+
+    prior: ClassVar[dict[str, float]] = {
+        "ridge": 1.0,
+        "class_mean": 0.0,
+        "twin": 1.0,
+        "broad_vote": 0.0,  # of the index's neighbours, in case the scaler suits the data better
+        **members.TIMED,
+        "none": 0.0,
+    }
+    pull: ClassVar[float] = 8
+
+    @functools.cached_property
+    def solution(self) -> Solution:
+        """The solution for all the samples, of which there must be some."""
+        inputs = self.kept.inputs
+        transform, bands = self.earlier or Solution(
+            InputTransform.fit(inputs[: self.transform_rows], self.options), ()
+        )
+        solved = sum(len(band.points) for band in bands)
+        return Solution(transform, kernel.extended(bands, transform(inputs[solved:])))
+
+    def fit(self, inputs: np.ndarray, visible: np.ndarray) -> SampleWeights:
+        """Fit each of the `inputs` on the samples below its `visible`."""
+        seen = self.kept.ids.searchsorted(visible)
+        shape = (len(inputs), len(self.kept.ids))
+        fit = SampleWeights(np.zeros(shape), np.full(shape, -np.inf))
+        # Within the opening each query has a ridge of its own. All later ones share this one.
+        sizes = np.minimum(seen, OPENING)
+        for size in np.unique(sizes[sizes > 0]):
+            rows = sizes == size
+            ridge = self if size == OPENING else Ridge(self.options, self.kept[:size])
+            transform, bands = ridge.solution
+            logs = kernel.log_kernel(transform(inputs[rows]), bands)
+            columns = slice(logs.shape[1])
+            fit.weights[rows, columns] = kernel.weights(kernel.exponential(logs), bands, seen[rows])
+            is_seen = np.arange(logs.shape[1]) < seen[rows, None]
+            fit.similarities[rows, columns] = np.where(is_seen, 1 + logs, -np.inf)
+        return fit
+
+    def fit_left_out(self, ids: np.ndarray, stop: int) -> SampleWeights:
+        """Fit each of the stored samples `ids` on the others below `stop`."""
+        transform, bands = self.solution
+        places = self.kept.ids.searchsorted(ids)
+        seen = int(self.kept.ids.searchsorted(stop))
+        logs = kernel.log_kernel(transform(self.kept.inputs[places]), bands)
+        logs[:, seen:] = -np.inf
+        logs[np.arange(len(ids)), places] = -np.inf
+        return SampleWeights(kernel.own_weights(places, bands, seen), 1 + logs)
+
+    def by_class(self, log: SampleLog, fit: SampleWeights) -> ByClass:
+        """Sum the `fit` over each class's samples."""
+        labels = log.labels[self.kept.ids]
+        is_seen = fit.similarities > -np.inf
+        order = np.argsort(labels, kind="stable")
+        classes, starts = np.unique(labels[order], return_index=True)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            sums = np.add.reduceat(values.take(order, axis=1), starts, axis=1, dtype=np.float64)
+            return np.round(sums / _GRAIN) * _GRAIN
+
+        counts = total(is_seen)
+        means = total(np.where(is_seen, fit.similarities, 0)) / np.maximum(counts, 1)
+        return ByClass(classes, total(fit.weights), counts, np.maximum(means, -3))
+
+    def novelty_scores(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
+        """See `NoveltyModel`."""
+        return self._novelty_scores(log, inputs, self.fit(inputs, np.full(len(inputs), len(log))))
+
+    def left_out_novelty_scores(self, log: SampleLog, ids: np.ndarray, stop: int) -> np.ndarray:
+        """See `NoveltyModel`."""
+        inputs = self.kept.inputs_of(ids)
+        return self._novelty_scores(log, inputs, self.fit_left_out(ids, stop))
+
+    def candidates(
+        self,
+        log: SampleLog,
+        queries: Queries,
+        proposed: list[np.ndarray],
+        left_out: np.ndarray | None,
+    ) -> Candidates:
+        if left_out is None:
+            assert queries.inputs is not None
+            fit = self.fit(queries.inputs, queries.visible)
+        else:
+            fit = self.fit_left_out(left_out, len(log))
+        classes, fits, counts, means = self.by_class(log, fit)
+        is_known = counts > 0
+        order = np.argsort(np.where(is_known, -fits, np.inf), axis=1, kind="stable")
+        best = np.take_along_axis(np.where(is_known, classes, NONE), order[:, :CANDIDATES], 1)
+        found = self._nearest(fit)
+        labels = log.labels_of(found.ids)
+        candidates = first_distinct(*proposed, labels[:, :1], best)
+        # "None of these" is the other classes together, and an unseen one, whose fit is 0.
+        is_other = is_known & (candidates[:, :, None] != classes).all(axis=1)
+        others = np.column_stack([np.where(is_other, fits, -np.inf), np.zeros(len(fits))])
+        rest = logsumexp(RIDGE_UNIT * others, axis=1) / RIDGE_UNIT
+        places = np.arange(len(fits))[:, None], classes.searchsorted(candidates)
+        evidence = RidgeEvidence(fits[places], rest, means[places], labels, found.similarities)
+        return Candidates(candidates, counts[places], is_known.sum(axis=1), evidence)
+
+    def observe(self, ids: np.ndarray, inputs: np.ndarray) -> "Ridge":
+        # The solution can be extended only once the transform has all of its rows.
+        earlier = None
+        if len(self.kept.ids) >= self.transform_rows:
+            earlier = vars(self).get("solution", self.earlier)  # without solving it now
+        return Ridge(self.options, self.kept.joined(ids, inputs), self.transform_rows, earlier)
+
+    def recount(self, log: SampleLog) -> "Ridge":
+        """Start again from the living samples, with a transform fitted on them all."""
+        kept = self.kept[log.alive[self.kept.ids]]
+        return Ridge(self.options, kept, max(len(kept.ids), OPENING))
+
+    def forget(self, log: SampleLog, ids: np.ndarray) -> "Ridge":
+        return self.recount(log)
+
+    def relabel(self, log: SampleLog, ids: np.ndarray, former: np.ndarray) -> "Ridge":
+        """Change nothing, since labels are read from the log."""
+        return self
+
+    def living_classes(self, log: SampleLog) -> np.ndarray:
+        return np.unique(log.labels[self.kept.ids])
+
+    def cost(self, log: SampleLog) -> Cost:
+        """Charge each step for one row of the kernel and two products with W."""
+        held, dim = self.kept.inputs.shape
+        flops = 2.0 * held * (dim + held) * (len(log) - held / 2)
+        return Cost(held * (held + 1) // 2, 0, held * (12 * dim + 4 * held), flops)
+
+    def to_plain(self) -> State:
+        return {"transform_rows": self.transform_rows}
+
+    def _novelty_scores(self, log: SampleLog, inputs: np.ndarray, fit: SampleWeights) -> np.ndarray:
+        """Return the distance to the nearest sample, lessened as far as some class claims it."""
+        similarities = fit.similarities
+        if self.solution.transform.suits_plain_cosine:  # centring hides how far a query is from all
+            cosines = normalise(inputs) @ normalise(self.kept.inputs).T
+            similarities = np.where(similarities > -np.inf, cosines, -np.inf)
+        distances = np.maximum(1 - similarities.max(axis=1), 0)
+        return distances * np.exp(-3 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))
+
+    def _nearest(self, fit: SampleWeights) -> neighbours.Neighbours:
+        ids = np.where(fit.similarities > -np.inf, self.kept.ids, -1)
+        return neighbours.unpack(
+            neighbours.best(_NEIGHBOURS, neighbours.pack(fit.similarities, ids))
+        )

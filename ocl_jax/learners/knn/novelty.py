@@ -1,0 +1,111 @@
+"""Novelty: the share of a memory's own samples whose novelty score is below a query's.
+
+The score is what is left of a query after fitting it from its neighbours, unless the ranker has a
+better model. A stored sample is scored with itself left out, as a query would be. So about 5% of
+known things have a novelty above 0.95, whatever the features' scale.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from data_pipelines.diagnostics.outliers import evenly_spaced
+from ocl_jax.learners.knn.local_fit import local_fit
+from ocl_jax.learners.knn.ranker import History, NoveltyModel
+from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.memory import Memory
+from ocl_jax.memory.settings import block_around
+
+_NEIGHBOURS = 16
+_CALIBRATING_SAMPLES = 512
+_MOST_QUERIES = 512  # at a time
+_LONGEST_PERIOD = 2**16  # between calibrations
+
+
+class _Calibration(NamedTuple):
+    moment: tuple[int, ...]  # differs whenever the calibration must be repeated
+    scores: np.ndarray  # of stored samples, ascending
+    uses_model: bool
+
+
+class NoveltyScorer:
+    """Scores the novelty of queries to one memory, and keeps the latest calibration."""
+
+    def __init__(self) -> None:
+        self._calibration: _Calibration | None = None
+
+    def score(
+        self, history: History, model: NoveltyModel | None, inputs: np.ndarray, hashes: np.ndarray
+    ) -> np.ndarray:
+        """Return how unlike the memory each of the `inputs` is, from 0 to 1.
+
+        An input that was learned has 0. Any other has 1 until two different samples are stored.
+        """
+        calibration = self._calibrated(history.memory, model)
+        novelty = np.ones(len(inputs))
+        if len(calibration.scores):
+            for start in range(0, len(inputs), _MOST_QUERIES):
+                rows = slice(start, start + _MOST_QUERIES)
+                if model and calibration.uses_model:
+                    scores = model.novelty_scores(history.log, inputs[rows])
+                else:
+                    scores = _query_residuals(history, inputs[rows])
+                novelty[rows] = _share_below(calibration.scores, scores)
+        return np.where(history.memory.find_copies(hashes) < 0, novelty, 0)
+
+    def _calibrated(self, memory: Memory, model: NoveltyModel | None) -> _Calibration:
+        """Score stored samples again at each eighth of growth, and after any other change."""
+        log = memory.log
+        stop = block_around(len(log), _LONGEST_PERIOD, smallest=1).start
+        refits = model.transform_rows if model else 0
+        changes = (len(log.forgotten), len(log.position.relabelled), refits)
+        if self._calibration and self._calibration.moment == (stop, *changes):
+            return self._calibration
+        if len(log.living(0, stop)) < 2:
+            stop = len(log)
+        scores, uses_model = _left_out_scores(memory, model, stop)
+        ascending = np.sort(np.maximum(scores, 1e-12))
+        self._calibration = _Calibration((stop, *changes), ascending, uses_model)
+        return self._calibration
+
+
+def _left_out_scores(
+    memory: Memory, model: NoveltyModel | None, stop: int
+) -> tuple[np.ndarray, bool]:
+    """Return the scores of some samples below `stop`, and whether the `model` gave them."""
+    log = memory.log
+    living = log.living(0, stop)
+    if model:
+        # The model cannot leave out a sample's copies, so it takes samples that have none.
+        _, firsts, copies = np.unique(log.hashes[living], return_index=True, return_counts=True)
+        single = living[np.sort(firsts[copies == 1])]
+        if len(single) > max(len(living) // 2, 1):
+            ids = single[evenly_spaced(len(single), _CALIBRATING_SAMPLES)]
+            return model.left_out_novelty_scores(log, ids, stop), True
+    ids = living[evenly_spaced(len(living), _CALIBRATING_SAMPLES)]
+    if not len(ids):
+        return np.empty(0), False
+    vectors = log.vectors[ids].astype(np.float32)
+    others = memory.search_others(ids, vectors, _NEIGHBOURS + 1, np.full(len(ids), stop)).ids
+    return _residuals(log, vectors, others)[(others >= 0).any(axis=1)], False
+
+
+def _query_residuals(history: History, inputs: np.ndarray) -> np.ndarray:
+    vectors = history.vectors(inputs)
+    found = history.memory.search(vectors, _NEIGHBOURS, np.full(len(inputs), len(history.log)))
+    return _residuals(history.log, vectors, found.ids)
+
+
+def _residuals(log: SampleLog, vectors: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    _, residuals = local_fit(vectors, log.vectors[neighbours], neighbours >= 0)
+    return residuals
+
+
+def _share_below(calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the share of `calibration` below each score.
+
+    It interpolates between ranks, and approaches 1 past the last, so that no two queries tie.
+    """
+    ranks = np.interp(scores, np.append(0, calibration), np.arange(len(calibration) + 1))
+    beyond = 1 - calibration[-1] / np.maximum(scores, calibration[-1])
+    return (ranks + beyond) / (len(calibration) + 1)

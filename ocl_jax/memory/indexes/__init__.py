@@ -1,0 +1,1 @@
+"""The indexes that search a log of samples. `index.py` is their interface."""

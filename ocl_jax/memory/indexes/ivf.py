@@ -1,0 +1,78 @@
+"""An inverted file of 4-bit codes, whose candidates are ranked again from the log."""
+
+import math
+from typing import Any
+
+import faiss
+import numpy as np
+
+from ocl_jax.memory import neighbours
+from ocl_jax.memory.indexes.faiss_index import FaissIndex, threads_for
+from ocl_jax.memory.indexes.ivf_training import Training, add_rows, code_shape, count_lists, widened
+from ocl_jax.memory.settings import block_around
+
+_RESCORED_AT_ONCE = 4096
+
+
+class IvfIndex(FaissIndex):
+    first_width, least_width, most_width = 32, 12, 512
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._training: Training | None = None
+        self._last_stop = 0
+
+    def extend(self, stop: int) -> None:
+        trained_at, due_at = self._trainings_around(stop)
+        if trained_at > self.size:
+            self._index = None  # frees its memory first
+            self._index, self.size = self._training_for(trained_at).finish(), trained_at
+        while 0 < self.size < stop:
+            block = block_around(self.size, self.settings.block)
+            add_rows(self._index, self.log, block, self.metric)
+            self.size = block.stop
+        training, block = self._training_for(due_at), range(self._last_stop, stop)
+        # Only a stream that goes on block by block works ahead. One that is opened may only read.
+        if block == block_around(self._last_stop, self.settings.block):
+            training.keep_pace(block)
+        self._last_stop = stop
+
+    def search(self, queries: np.ndarray, k: int, width: int, visible: np.ndarray) -> np.ndarray:
+        candidates = max(2 * k, 32, width // 2)
+        probes = min(self._lists, max(width, math.ceil(8 * candidates * self._lists / self.size)))
+        selector = self._selector(int(visible[0]))
+        parameters = faiss.SearchParametersIVF(nprobe=probes, sel=selector)
+        step = max(1, _RESCORED_AT_ONCE // candidates)
+        with threads_for(len(queries)):
+            ids = self._index.search(queries, candidates, params=parameters)[1]
+            pieces = [slice(start, start + step) for start in range(0, len(ids), step)]
+            return np.concatenate([self._rescore(queries[rows], ids[rows]) for rows in pieces])
+
+    def stored_bytes(self) -> int:
+        rotated, codes = code_shape(self.log.dim)
+        return self.size * (codes // 2 + 8) + 4 * rotated * self._lists
+
+    def search_flops(self, width: int) -> float:
+        rotated, codes = code_shape(self.log.dim)
+        scanned = self.size * min(1, width / max(self._lists, 1))
+        return 2.0 * (rotated + 32) * self.log.dim + codes * (self._lists + scanned)
+
+    @property
+    def _lists(self) -> int:
+        return count_lists(self._trainings_around(self.size)[0])
+
+    def _trainings_around(self, size: int) -> tuple[int, int]:
+        """A new index takes over at each doubling, and past a million rows at each quadrupling."""
+        last, following = 0, self.settings.ivf_exact_until
+        while following <= size:
+            last, following = following, following * (2 if following < 2**20 else 4)
+        return last, following
+
+    def _training_for(self, position: int) -> Training:
+        if not self._training or self._training.position != position:
+            self._training = Training(self.log, position, self._seed_at(position), self.metric)
+        return self._training
+
+    def _rescore(self, queries: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        vectors = widened(self.log.take_vectors(ids.ravel())).reshape(*ids.shape, -1)
+        return neighbours.pack(neighbours.similarities(queries, vectors, self.metric), ids)

@@ -1,1 +1,0 @@
-"""Many runs on one stream, over methods, seeds, orders and settings."""

@@ -1,1 +1,0 @@
-"""From a dataset to what a learner is fed: decoding, the backbone, the feature cache, streams."""

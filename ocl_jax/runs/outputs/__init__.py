@@ -1,1 +1,0 @@
-"""What a run gives: its summary, its mistakes, and its results as tables and curves."""

@@ -1,1 +1,0 @@
-"""A run's work directory: its files, its checkpoints, and the checks that it holds one run."""

@@ -1,0 +1,1 @@
+"""A work directory: its files, its setup, its journal, and the checks on resuming."""

@@ -1,0 +1,101 @@
+"""What a run has done so far: its append-only files, and the checkpoints that commit them."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ocl_jax.distributed import interrupts
+from ocl_jax.evaluation import metrics
+from ocl_jax.learners.base import Learner
+from ocl_jax.storage import files, mirror, upgrade
+from ocl_jax.storage.columns import CheckedColumn
+from ocl_jax.storage.names import Names
+from ocl_jax.storage.plain import State
+from ocl_jax.workdir.workdir import Workdir
+
+
+@dataclasses.dataclass
+class RunProgress:
+    """Where a run stands. Each checkpoint holds these fields by name."""
+
+    classes: list[Any]
+    position: int = 0
+    unlearned: int = 0  # of the samples so far, those whose labels are hidden or on their way
+    hits: int = 0
+    near_future_hits: int = 0
+    # Seconds by part, summed over every launch.
+    seconds: dict[str, float] = dataclasses.field(
+        default_factory=lambda: dict.fromkeys(("backbone", "embedder", "learner"), 0.0)
+    )
+    steps: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # incremental protocol
+    summary: dict[str, Any] | None = None  # set once the run is scored at this position
+    taught: bool = False  # the memory has changed since, so the stream cannot go on
+    remembered_all: bool = False
+
+
+class Journal:
+    """A run's progress and its append-only files, as of the checkpoint `state`, or new for None.
+
+    Opening one changes nothing on disk.
+    """
+
+    def __init__(self, workdir: Workdir, state: State | None, classes: list[Any]) -> None:
+        self.workdir = workdir
+        committed = state["files"] if state else {}
+        self.progress = RunProgress(**state["progress"]) if state else RunProgress(classes)
+        self.records = CheckedColumn(metrics.RECORD, workdir.stream, committed.get("records"))
+        self.times = CheckedColumn("<f8", workdir.times, committed.get("times"))
+        self.given = CheckedColumn("<i4", workdir.given, committed.get("given"))
+        self.names = Names(workdir.path, state["names"] if state else None)
+        self._lines = CheckedColumn("u1", workdir.metrics, committed.get("metrics"))
+
+    def log(self, line: dict[str, Any]) -> None:
+        """Append a line to metrics.jsonl."""
+        text = json.dumps({"format_version": upgrade.FORMAT_VERSION, **line}) + "\n"
+        self._lines.append(np.frombuffer(text.encode(), np.uint8))
+
+    def lines(self) -> list[dict[str, Any]]:
+        """Return the lines of metrics.jsonl."""
+        texts = self._lines.rows.tobytes().splitlines()
+        parsed = (files.parse_json(text, self.workdir.metrics) for text in texts)
+        return [upgrade.metrics_line(line, version) for line, version in parsed]
+
+    def checkpoint(self, learner: Learner) -> None:
+        """Save the learner, and commit what the files hold now."""
+        columns = {
+            "records": self.records,
+            "times": self.times,
+            "given": self.given,
+            "metrics": self._lines,
+        }
+        self.workdir.checkpoints.save(
+            {
+                "learner": learner.state(),
+                "progress": vars(self.progress),
+                "files": {name: column.commit() for name, column in columns.items()},
+                "names": self.names.commit(),
+            }
+        )
+        learner.saved()
+        mirror.publish(self.workdir.path)
+
+
+class SafePoints:
+    """Call it wherever work could be saved. It saves when that is due, and stops on a signal."""
+
+    def __init__(self, save: Callable[[], None], every_seconds: float) -> None:
+        self._save = save
+        self._period = every_seconds
+        self._last = time.monotonic()
+
+    def __call__(self) -> None:
+        must_stop, is_due = interrupts.agree(time.monotonic() - self._last >= self._period)
+        if must_stop or is_due:
+            self._save()
+            self._last = time.monotonic()
+        if must_stop:
+            interrupts.stop_if_requested()

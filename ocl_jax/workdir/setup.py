@@ -1,0 +1,100 @@
+"""The content of config.json: the config, the digests of the data, and what was resolved."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ocl_jax.models import pretrained
+from ocl_jax.models.backbone import Backbone, load_backbone
+from ocl_jax.storage import files
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Resolved:
+    """What was settled when a run or a classifier began. It holds for as long as that lives.
+
+    Args:
+        data_kind: "images" or "features".
+        metric: What the config's key of this name came to, as are the next three.
+        split: How the data was read.
+        embedder: Its kind.
+        shift: The near-future horizon.
+        blind_windows: The labels that the blind baseline votes among: {"now", "ahead"}.
+        feature_names: The columns of a table.
+        backbone: The fingerprint of the frozen backbone, if there is one.
+        precision: That of its features.
+        trained_backbone: The name or fingerprint of the backbone that a learner trains.
+        backbone_configs: Whether the backbone's stated preprocessing could be had; None if unknown.
+        source: The digest of a user's own method; see `user_code.source_of`.
+        arguments: The settings of a learner that was passed as an object.
+        migrated_from: The directory of the classifier that this one was made from.
+    """
+
+    data_kind: str
+    metric: str
+    split: str = "none"
+    embedder: str = "none"
+    shift: int = 0
+    blind_windows: dict[str, int] = dataclasses.field(default_factory=dict)
+    feature_names: list[str] = dataclasses.field(default_factory=list)
+    backbone: str | None = None
+    precision: str = "float32"
+    trained_backbone: str | None = None
+    backbone_configs: bool | None = True
+    source: str | None = None
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    migrated_from: str | None = None
+
+    def with_backbone(self, name: str, backbone: Backbone) -> "Resolved":
+        """Return a copy that describes the frozen `backbone`, which was just loaded by `name`."""
+        return dataclasses.replace(
+            self,
+            backbone=backbone.fingerprint,
+            precision=backbone.precision,
+            backbone_configs=pretrained.has_configs(name),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a work directory began with. `data` is empty for a classifier, which has no stream."""
+
+    config: dict[str, Any]
+    data: dict[str, Any]  # see `fingerprint.of_data`
+    resolved: Resolved
+
+    @classmethod
+    def read(cls, path: Path) -> "Setup":
+        content = files.read_json(path)
+        try:
+            return cls(content["config"], content["data"], Resolved(**content["resolved"]))
+        except (KeyError, TypeError):
+            raise files.DamagedError(path, "its keys are not those of a run") from None
+
+    def write(self, path: Path) -> None:
+        files.write_json(path, dataclasses.asdict(self))
+
+    def began_with_configs(self) -> bool:
+        """Tell whether the backbone's stated preprocessing was used, as it must be from now on."""
+        name = self.config["backbone"]
+        if self.resolved.backbone_configs is not None:
+            return self.resolved.backbone_configs
+        if not pretrained.needs_configs(name):
+            return True
+        if not pretrained.has_configs(name):
+            return False
+        # They are here now, but may have come since. The fingerprint tells.
+        without = backbone_of(self.config, self.resolved.precision, with_configs=False)
+        return without.fingerprint != self.resolved.backbone
+
+
+def backbone_of(config: Mapping[str, Any], precision: str, with_configs: bool = True) -> Backbone:
+    """Load the backbone that `config` names. The other arguments are those of `load_backbone`."""
+    return load_backbone(
+        config["backbone"],
+        resolution=config["resolution"],
+        precision=precision,
+        with_configs=with_configs,
+        **config["preprocessing"],
+    )

@@ -1,0 +1,50 @@
+"""Runs of release 0.2.0 that name moved code, or that read their data by a rule that is gone."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import ocl_jax
+from ocl_jax.config import complete
+from ocl_jax.runs.run import run_method
+from tests.formats.objects import CASES
+
+
+@pytest.fixture(autouse=True)
+def unpacked(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("objects.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def launch(name, **changes):
+    config, make = CASES[name]
+    return run_method(complete(config | {"workdir": name} | changes), make())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_half_done_run_ends_as_it_did_in_the_release(name):
+    launch(name, limit=200)  # which stores it in today's format
+    summary = launch(name)
+    expected = json.loads(Path("accuracies.json").read_text())[name]
+    assert [summary["samples"], summary["online_accuracy"]] == expected
+
+
+def test_an_older_digest_of_a_users_code_only_warns(caplog):
+    assert launch("wrapper")["samples"] == 320
+    assert "cannot be compared" in caplog.text
+
+
+def test_a_new_run_holds_out_a_folders_test_shard():
+    summary = launch("shards", workdir="new")
+    assert (summary["samples"], summary["data"]["test_samples"]) == (200, 120)
+
+
+@pytest.mark.parametrize("name", ["acm", "hybrid", "functional", "replay"])
+def test_what_is_stored_names_no_inner_module(name):
+    launch(name, workdir="new")
+    assert not re.search(r"ocl_jax\.learners", Path("new/config.json").read_text())
+    assert ocl_jax.load_results(name)[0]["method"] == ocl_jax.load_results("new")[0]["method"]
