@@ -43,16 +43,12 @@ nav:
       - Install: installing.md
       - Bring your own data: own-data.md
       - Use published datasets: datasets.md
-      - Resume and repeat a run: runs.md
       - Compare and report: reports.md
       - Add tasks, delay or noise: scenarios.md
       - Keep a classifier: classifier.md
       - Serve a classifier: serving.md
-      - Use accelerators and clusters: scaling.md
-      - Use object storage: object-storage.md
-      - Write a frozen method: frozen-method.md
-      - Write a replay method: replay-method.md
-      - Write any other method: adding-a-method.md
+      - Use accelerators, clusters and object storage: scaling.md
+      - Write a method: writing-a-method.md
   - Reference:
       - commands.md
       - api.md
@@ -66,5 +62,5 @@ nav:
       - memory.md
       - Stored formats: formats.md
       - The ACM paper's experiments: experiments.md
-      - benchmarks.md
+      - results.md
       - architecture.md

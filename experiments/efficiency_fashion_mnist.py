@@ -2,7 +2,7 @@
 
     ocl-jax compare --config=experiments/efficiency_fashion_mnist.py --workdir=runs/study
 
-It is sized for two cores. docs/incremental.md shows the result.
+It is sized for two cores. docs/results.md shows the result.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     ocl-jax compare --config=experiments/efficiency_fashion_mnist_mlp.py --workdir=runs/mlp
 
-Every setting but the epochs is the default. docs/incremental.md shows the result.
+Every setting but the epochs is the default. docs/results.md shows the result.
 """
 
 from ml_collections import ConfigDict

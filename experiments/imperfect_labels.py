@@ -3,7 +3,7 @@
     ocl-jax compare --config=experiments/imperfect_labels.py:delay --data=grocery/stream.csv \\
         --workdir=runs/delay
 
-`:label_share` and `:label_noise` are the others. docs/scenarios.md shows the result.
+`:label_share` and `:label_noise` are the others. docs/results.md shows the result.
 """
 
 from ml_collections import ConfigDict

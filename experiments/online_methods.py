@@ -1,4 +1,4 @@
-"""Every online method on the grocery stream, at equal compute. docs/replay.md has the results.
+"""Every online method on the grocery stream, at equal compute. docs/results.md has the results.
 
     ocl-jax compare --config=experiments/online_methods.py --data=grocery/stream.csv --workdir=W
 

@@ -2,7 +2,7 @@
 
     ocl-jax compare --config=experiments/orders_and_sizes.py --workdir=runs/orders
 
-Harun et al. 2023 recommend these comparisons. It is sized for two cores, and docs/scenarios.md
+Harun et al. 2023 recommend these comparisons. It is sized for two cores, and docs/results.md
 shows the result. With `:disjoint` after the file, iCaRL joins and the shuffled order, which it
 cannot take, is left out.
 """

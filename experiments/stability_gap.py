@@ -3,7 +3,7 @@
     ocl-jax compare --config=experiments/stability_gap.py --workdir=runs/gap
 
 De Lange et al. 2023 found such a dip in replay, and Prabhu et al. 2023 claim none for ACM.
-docs/scenarios.md shows the result.
+docs/results.md shows the result.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""What `auto` comes to for the metric and for Hybrid's embedder. docs/hybrid.md says why."""
+"""What `auto` comes to for the metric and for Hybrid's embedder."""
 
 NARROWEST_NETWORK = 128  # fewer features than this are taken for a table's columns
 _WIDEST_EUCLIDEAN = 16

@@ -1,4 +1,4 @@
-"""Hybrid: ACM's memory under a learned blend. docs/hybrid.md gives the method and its results."""
+"""Hybrid: ACM's memory under a learned blend. docs/hybrid.md gives the method."""
 
 from collections.abc import Mapping
 from typing import Any
