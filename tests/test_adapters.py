@@ -10,6 +10,7 @@ from ocl_jax import ACM, Hybrid, InputError
 NAMES = ["ACMClassifier", "HybridClassifier"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_scikit_learn_accepts_the_estimator(name):
     check_estimator(getattr(ocl_jax.sklearn, name)(), on_skip=None)
@@ -25,6 +26,7 @@ def test_partial_fit_takes_new_classes_at_any_time(name):
     assert model.fit(rows, labels).score(queries, labels) > 0.9 and len(model.memory_) == 60
 
 
+@pytest.mark.needs("river")
 def test_river_scores_the_same_as_the_memorys_own_loop():
     from river import datasets, evaluate, metrics
 

@@ -17,6 +17,8 @@ from ocl_jax.cli import arguments
 from ocl_jax.cli.main import main, parse
 from ocl_jax.config import general_config, leaves
 
+pytestmark = [pytest.mark.slow, pytest.mark.needs("faiss", "river", "vowpalwabbit", "tensorboardX")]
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 STEP = re.compile(

@@ -82,6 +82,7 @@ def test_libraries_stay_in_their_layers():
     assert not {"torch", "tensorflow", "experiments"} & set(users)
 
 
+@pytest.mark.slow
 def test_the_accelerator_benchmark_needs_only_the_jax_stack():
     script = """
 import sys

@@ -12,7 +12,7 @@ from data_pipelines.base.errors import InputError
 from ocl_jax.classifier import picture_store
 from ocl_jax.classifier.creation import RANKERS
 from ocl_jax.classifier.encoder import Encoder
-from ocl_jax.learners.knn import host_run, saving
+from ocl_jax.learners.knn import enclosing_run, saving
 from ocl_jax.learners.knn.block_loop import BlockLoop
 from ocl_jax.learners.knn.directory import MemoryDirectory, log_position
 from ocl_jax.learners.knn.options import split_arguments
@@ -21,8 +21,8 @@ from ocl_jax.memory import log as logs
 from ocl_jax.storage import files
 from ocl_jax.storage.columns import rows_in
 from ocl_jax.storage.layout import PICTURES
-from ocl_jax.storage.names import Names
 from ocl_jax.storage.plain import State
+from ocl_jax.storage.sample_paths import SamplePaths
 from ocl_jax.workdir.journal import Journal
 from ocl_jax.workdir.workdir import Workdir
 
@@ -67,18 +67,18 @@ def check(workdir: Workdir) -> CheckResult:
     for path in (workdir.summary, workdir.mistakes):
         if path.exists():
             passes(files.read_json, path)
-    if state and passes(Names, workdir.path, state["names"]) and "progress" in state:
+    if state and passes(SamplePaths, workdir.path, state["names"]) and "progress" in state:
         passes(Journal, workdir, state, [])
     if not (state and (position := log_position(state))):
         return CheckResult(problems, state, 0, np.empty(0, np.int64))
     if workdir.config.exists() and not workdir.embedder.exists():
         problems.append(f"{workdir.embedder}: it is missing")
     if snapshot := state["learner"]["memory"]["snapshot"]:
-        passes(files.verify, workdir.learner / snapshot["name"], snapshot["checksum"])
+        passes(files.verify, workdir.memory / snapshot["name"], snapshot["checksum"])
     is_sound = np.concatenate([[], *(sound for *_, sound in _rows(workdir, state))]).astype(bool)
     if len(lost := np.setdiff1d(np.flatnonzero(~is_sound), position.forgotten)):
         shown = ", ".join(map(str, lost[:10])) + (", ..." if len(lost) > 10 else "")
-        problems.append(f"{workdir.learner}: {len(lost):,} samples are damaged or missing: {shown}")
+        problems.append(f"{workdir.memory}: {len(lost):,} samples are damaged or missing: {shown}")
     return CheckResult(problems, state, position.length - len(position.forgotten), lost)
 
 
@@ -111,9 +111,9 @@ def salvage(workdir: Workdir, result: CheckResult, path: Path) -> None:
         log.append_rows(vectors, records)
     log.rewind(position._replace(forgotten=gone, erased=len(gone)))
 
-    names = Names(target.path)
+    names = SamplePaths(target.path)
     try:
-        Names(workdir.path, state["names"]).copy_to(names, without=gone)
+        SamplePaths(workdir.path, state["names"]).copy_to(names, without=gone)
     except files.DamagedError as error:
         logging.warning("The samples' paths are left out, since %s is damaged.", error.path)
     if (workdir.path / PICTURES).is_dir():
@@ -125,7 +125,9 @@ def salvage(workdir: Workdir, result: CheckResult, path: Path) -> None:
     learned = snapshot.state._replace(
         scaler=snapshot.state.scaler.anonymous(), ranker=ranker.recount(snapshot.state.ranker, log)
     )
-    snapshot = snapshot._replace(state=learned, metadata=host_run.without_run(snapshot.metadata))
+    snapshot = snapshot._replace(
+        state=learned, metadata=enclosing_run.without_run(snapshot.metadata)
+    )
     saving.commit(snapshot, target, keep_older=False)
     target.end_writing()
 
@@ -137,7 +139,7 @@ def _rows(workdir: Workdir, state: State) -> Iterator[tuple[np.ndarray, ...]]:
     for start in range(0, length, _CHUNK):
         vectors, records = (np.zeros(min(_CHUNK, length - start), row) for row in kinds.values())
         for rows, (name, row) in zip((vectors, records), kinds.items(), strict=True):
-            path = workdir.learner / name
+            path = workdir.memory / name
             if (count := min(rows_in(path, row) - start, len(rows))) > 0:
                 rows[:count] = np.fromfile(path, row, count, offset=start * np.dtype(row).itemsize)
         yield vectors, records, logs.checksums(vectors, records) == records["checksum"]

@@ -1,6 +1,6 @@
 """`Classifier`: a backbone, an embedder and a memory, and everything that can be done with them.
 
-The commands and the server call these methods, and never the parts behind them.
+Its store, pictures and encoder are private. The commands and the server call its methods.
 """
 
 import collections
@@ -438,7 +438,7 @@ class Classifier:
         with self._store.lock:
             if self._store.directory and not self._store.is_saved:
                 self.save()
-            self._store.close()
+            self._store.save_and_release()
 
     def _attempt(self, change: Callable[[], Any]) -> Any:
         try:

@@ -63,7 +63,7 @@ def create(
             PictureStore(store).begin()
         store.save()
     finally:
-        store.close()
+        store.save_and_release()
     return encoder
 
 
@@ -127,7 +127,7 @@ def _refuse_if_used(workdir: Workdir) -> None:
     """Refuse a directory that holds anything but a creation that stopped before its checkpoint."""
     workdir.refuse_to_overwrite()
     is_a_run = workdir.config.exists() and workdir.read_setup().data
-    if is_a_run or workdir.checkpoints.newest() or any(workdir.learner.glob("*")):
+    if is_a_run or workdir.checkpoints.newest() or any(workdir.memory.glob("*")):
         raise InputError(
             f"{workdir.path} already holds a run or a classifier, or part of one. Open it with "
             "load, or choose a new directory."

@@ -47,8 +47,8 @@ def ids_of_paths(snapshot: Snapshot, paths: Sequence[str]) -> np.ndarray:
     """Return the living samples that have these `paths` or the files' content, and their copies."""
     log = snapshot.log
     by_path: dict[str, list[int]] = {os.path.normpath(path): [] for path in paths}
-    for sample in range(len(snapshot.names)):
-        path = os.path.normpath(snapshot.names[sample])
+    for sample in range(len(snapshot.paths)):
+        path = os.path.normpath(snapshot.paths[sample])
         if path in by_path:
             by_path[path].append(sample)
     for path, samples in by_path.items():
@@ -68,7 +68,7 @@ def _refuse_unless_one_photo(snapshot: Snapshot, path: str, ids: np.ndarray) -> 
     living = ids[snapshot.log.alive[ids]]
     if len(np.unique(snapshot.log.hashes[living])) > 1:
         pairs = zip(living.tolist(), snapshot.labels_of(living).tolist(), strict=True)
-        matches = (f"id {i} ({label!r}, {snapshot.names[i]!r})" for i, label in pairs)
+        matches = (f"id {i} ({label!r}, {snapshot.paths[i]!r})" for i, label in pairs)
         raise InputError(
             f"The path {path!r} fits different photos: {', '.join(matches)}. Nothing was "
             "changed. Choose with --ids, or give the file's full path."

@@ -76,7 +76,7 @@ class PictureFinder:
             if not (0 <= sample < len(log) and log.alive[sample]):
                 return None
             content = int(log.hashes[sample])
-            path = snapshot.names[sample]
+            path = snapshot.paths[sample]
         if kept := self._kept.read(content):
             if hash_bytes(kept) == content:
                 return kept

@@ -88,7 +88,7 @@ def living_ids(snapshot: Snapshot, label: Label | None) -> np.ndarray:
 def samples_of(snapshot: Snapshot, ids: np.ndarray) -> list[Sample]:
     """Return the samples that have these `ids`."""
     pairs = zip(ids.tolist(), snapshot.labels_of(ids).tolist(), strict=True)
-    return [Sample(sample, label, snapshot.names[sample]) for sample, label in pairs]
+    return [Sample(sample, label, snapshot.paths[sample]) for sample, label in pairs]
 
 
 def _neighbours(

@@ -65,21 +65,24 @@ def teach(store: Store, pictures: PictureStore, encoded: Encoded, labels: ArrayL
         if encoded.read_file:
             pictures.add(encoded.hashes, encoded.read_file)
 
-        # Sort the distinct inputs into known and new. `places` says where each last comes.
+        # From here on, arrays have one row for each distinct input. `places` says where in
+        # `encoded` each comes for the last time.
         places = last_of_each(encoded.hashes)
         ids = before.memory.find_copies(encoded.hashes[places])
         given = vocabulary.decode(codes[places])
         is_new = ids < 0
         outcomes = np.where(is_new, "new", "known").astype(object)
 
-        is_corrected = _correct(store, before, ids[~is_new], given[~is_new])
-        outcomes[np.flatnonzero(~is_new)[is_corrected]] = "corrected"
+        known = np.flatnonzero(~is_new)
+        is_corrected = _correct(store, before, ids[known], given[known])
+        outcomes[known[is_corrected]] = "corrected"
+
         if is_new.any():
             ids[is_new] = len(before.log) + np.arange(is_new.sum())
             _learn_new(store, before, encoded, places[is_new], given[is_new])
 
-    distinct = _places_in(encoded.hashes[places], encoded.hashes)
-    return Taught(ids[distinct], outcomes[distinct].tolist())
+    row_of_input = _places_in(encoded.hashes[places], encoded.hashes)
+    return Taught(ids[row_of_input], outcomes[row_of_input].tolist())
 
 
 def note_sources(store: Store, sources: Sequence[dict[str, Any]]) -> None:

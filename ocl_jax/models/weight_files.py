@@ -94,8 +94,8 @@ def fetch(repository: str) -> Path:
             "copy."
         ) from error
     raise InputError(
-        f"{repository}: the hub has neither {' nor '.join(_WHOLE_NAMES)} under this name. "
-        "Check the name, or download the weights and give their path."
+        f"{repository}: neither {' nor '.join(_WHOLE_NAMES)} could be had from the hub. "
+        "Check the name and the connection, or download the weights and give their path."
     )
 
 

@@ -15,11 +15,11 @@ def rows(results: Results) -> Iterator[Sequence[object]]:
     The near-future column holds the prediction made `shift` earlier for that same sample. Only
     a sample that was learned has an id and a path.
     """
-    records, names, times = results.records, results.journal.names, results.journal.times.rows
+    records, paths, times = results.records, results.journal.paths, results.journal.times.rows
     shift, classes = results.resolved.shift, [*results.classes, None]
     given = results.journal.given.rows
     learned, samples = len(records) - results.journal.progress.unlearned, 0
-    columns = {"id": results.has_memory, "path": len(names), "timestamp": len(times)}
+    columns = {"id": results.has_memory, "path": len(paths), "timestamp": len(times)}
     extras = [name for name, known in (columns | {"given_label": len(given)}).items() if known]
     yield ["position", "label", "prediction", "near_future_prediction", *extras]
     for start in range(0, len(records), _CHUNK):
@@ -32,7 +32,7 @@ def rows(results: Results) -> Iterator[Sequence[object]]:
             if "id" in extras:
                 row.append(samples if is_learned else None)
             if "path" in extras:
-                row.append(names[samples] if is_learned else None)
+                row.append(paths[samples] if is_learned else None)
             if "timestamp" in extras:
                 row.append(_iso(float(times[position])))
             if "given_label" in extras:

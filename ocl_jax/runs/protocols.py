@@ -148,10 +148,10 @@ class Protocol:
 
     def _note_samples(self, positions: range) -> None:
         labelled, places = self.streams.labelled, slice(positions.start, positions.stop)
-        # Names go by a memory's ids, which count the samples that were learned.
+        # Paths go by a memory's ids, which count the samples that were learned.
         first, last = (int(labelled.learned_by(at)) for at in (positions.start, positions.stop))
         learned = labelled.arrivals.sources(np.arange(first, last))
-        self.journal.names.put(first, self._train.names(learned))
+        self.journal.paths.put(first, self._train.names(learned))
         if (times := self._train.dataset.timestamps) is not None:
             self.journal.times.append(times[self._train.rows[places]])
         if self._alters_labels:

@@ -77,7 +77,7 @@ def run_method(
             stream=past,
             shift=streams.labelled.horizon,
             seed=config.seed,
-            directory=workdir.learner,
+            directory=workdir.memory,
             embedder=fed.embedder,
             boundaries=streams.boundaries,
         )
@@ -255,7 +255,7 @@ def _remember_the_rest(learner: Learner, fed: inputs.Inputs, journal: Journal) -
         next_id = len(snapshot.log)
     for stream in (fed.streams["pretrain"], fed.streams["test"]):
         for block in loop.read_blocks(stream, np.arange(len(stream)), 1024):
-            journal.names.put(next_id, stream.names(block.positions))
+            journal.paths.put(next_id, stream.names(block.positions))
             learner.observe(block)
             next_id += len(block)
             interrupts.stop_if_requested()  # the last checkpoint stands, and this starts again

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from data_pipelines.base.errors import InputError
 from ocl_jax.classifier.predictions import Prediction, Sample
 from ocl_jax.server import limits, schemas
-from ocl_jax.server.guard import Guard
+from ocl_jax.server.guard import TOO_LARGE, Guard
 from ocl_jax.server.service import Service, Upload
 
 _PAGE = Path(__file__).with_name("page")
@@ -42,6 +42,7 @@ def build(service: Service, token: str) -> ASGIApp:
     app.mount("/page", StaticFiles(directory=_PAGE))
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_request)
+    app.add_exception_handler(413, _too_large)
     return _timed(Guard(RequestBodyLimitMiddleware(app, limits.REQUEST_BYTES), token), service)
 
 
@@ -192,6 +193,12 @@ async def _refuse_if_read_only(service: Served) -> None:
 
 async def _bad_input(request: Request, error: Exception) -> Response:
     return JSONResponse({"detail": str(error)}, 400)
+
+
+async def _too_large(request: Request, error: Exception) -> Response:
+    """Give the limit and the remedy, also where it is Starlette that refused the body."""
+    detail = error.detail if isinstance(error, HTTPException) else TOO_LARGE
+    return JSONResponse({"detail": detail}, 413)
 
 
 async def _bad_request(request: Request, error: Any) -> Response:

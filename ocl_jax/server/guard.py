@@ -15,9 +15,7 @@ from ocl_jax.server import limits
 # These hold nothing of the classifier. The page asks for the token itself.
 _OPEN = re.compile(r"/|/page/.*|/health|/docs|/openapi\.json|/static-offline-docs/.*")
 _HOST = re.compile(r"(?:\[(?P<six>[^\]]*)\]|(?P<name>[^:]*))(?::\d+)?")
-_TOO_LARGE = (
-    f"A request takes up to {limits.REQUEST_BYTES >> 20} MiB. Send fewer or smaller images."
-)
+TOO_LARGE = f"A request takes up to {limits.REQUEST_BYTES >> 20} MiB. Send fewer or smaller images."
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
     "frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
@@ -79,9 +77,9 @@ class Guard:
             if scheme.lower() != "bearer" or not is_right:
                 advice = "Send the server's token as `Authorization: Bearer TOKEN`."
                 return _no(401, advice, {"WWW-Authenticate": "Bearer"})
-        # Starlette limits every body as it is read. This gives the remedy, where it is known early.
+        # Starlette limits a body as it is read, but refuses a stated length without the remedy.
         if int(headers.get("content-length", 0)) > limits.REQUEST_BYTES:
-            return _no(413, _TOO_LARGE)
+            return _no(413, TOO_LARGE)
         if scope["method"] == "POST" and self._pending >= limits.PENDING:
             advice = f"{limits.PENDING} requests are waiting already. Try again."
             return _no(503, advice, {"Retry-After": "1"})

@@ -16,7 +16,6 @@ from data_pipelines.base import atomic
 from ocl_jax.distributed import hosts
 from ocl_jax.storage import files, layout, plain, upgrade
 
-_KEPT = 2
 _ORBAX_LOCK = threading.Lock()  # a load beside a save mixes up Orbax's process-wide signals
 _MANIFEST = "checksums.json"
 _STATE = "state"
@@ -119,7 +118,8 @@ class Checkpoints:
     def _prune(self, older: list[int], keep_older: bool) -> None:
         atomic.sync(self._directory)
         whole = [number for number in older if self._is_whole(number)] if keep_older else []
-        self._remove(set(older) - set(whole[1 - _KEPT :]))
+        kept = whole[-1:]  # the one to fall back on, should the new one be damaged
+        self._remove(set(older) - set(kept))
 
     def _remove(self, numbers: Iterable[int]) -> None:
         for number in numbers:

@@ -28,7 +28,8 @@ Data = dict[str, Any]
 def json_file(name: str, content: Data, version: int) -> Data:
     """Return the `content` of the JSON file called `name` in today's form."""
     if name == layout.SETUP and {"config", "data", "resolved"} <= content.keys():
-        if version < 2:
+        # Version 2 stamped its own number on a config of version 1, when it copied a classifier.
+        if version < 2 or (version == 2 and "metric" not in content["config"]):
             content["config"] = _config_to_2(content["config"])
         if version < 3:
             content = _setup_to_3(content)
@@ -66,7 +67,8 @@ def checkpoint(state: Data, version: int, read_config: Callable[[], Data]) -> Da
 
 # A learner's state may hold another's, at any depth: behind the scaler, behind a base network, or
 # inside a user's own learner. So a built-in learner is recognised by its keys, wherever it lies.
-_MEMORY = {"method", "classes", "arguments", "scaler", "memory", "tuning", "flops"}
+# A step must match on the keys of the version that it upgrades from.
+_MEMORY_BEFORE_3 = {"method", "classes", "arguments", "scaler", "memory", "tuning", "flops"}
 _SCALER = {"count", "origin", "total", "squares"}
 _FUNCTIONAL = {"statistics", "rows", "labels", "folded"}
 _REPLAY_1 = {"train", "stale", "seen", "buffer", "counts", "pending", "loss"}
@@ -144,7 +146,7 @@ def _config_to_2(config: Data) -> Data:
 
 def _learner_to_2(state: Data, read_config: Callable[[], Data]) -> None:
     keys = set(state)
-    if keys >= _MEMORY:
+    if keys >= _MEMORY_BEFORE_3:
         state.setdefault("renamed", [])
         added = {"metric": "cosine", "capacity": 0, "eviction": "oldest"}
         state["arguments"] = added | state["arguments"]
@@ -330,7 +332,7 @@ def _records_to_3(state: Data) -> None:
 
 def _learner_to_3(state: Data, whole: Data, read_config: Callable[[], Data]) -> None:
     keys = set(state)
-    if keys >= _MEMORY:
+    if keys >= _MEMORY_BEFORE_3:
         state["memory"]["search_width"] = state["memory"].pop("guard")
         ranker = state.pop("tuning")
         state["ranker"] = _hybrid_to_3(ranker) if "blends" in ranker else ranker

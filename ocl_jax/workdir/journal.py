@@ -13,8 +13,8 @@ from ocl_jax.evaluation import metrics
 from ocl_jax.learners.base import Learner
 from ocl_jax.storage import files, mirror, upgrade
 from ocl_jax.storage.columns import CheckedColumn
-from ocl_jax.storage.names import Names
 from ocl_jax.storage.plain import State
+from ocl_jax.storage.sample_paths import SamplePaths
 from ocl_jax.workdir.workdir import Workdir
 
 
@@ -50,7 +50,7 @@ class Journal:
         self.records = CheckedColumn(metrics.RECORD, workdir.stream, committed.get("records"))
         self.times = CheckedColumn("<f8", workdir.times, committed.get("times"))
         self.given = CheckedColumn("<i4", workdir.given, committed.get("given"))
-        self.names = Names(workdir.path, state["names"] if state else None)
+        self.paths = SamplePaths(workdir.path, state["names"] if state else None)
         self._lines = CheckedColumn("u1", workdir.metrics, committed.get("metrics"))
 
     def log(self, line: dict[str, Any]) -> None:
@@ -77,7 +77,7 @@ class Journal:
                 "learner": learner.state(),
                 "progress": vars(self.progress),
                 "files": {name: column.commit() for name, column in columns.items()},
-                "names": self.names.commit(),
+                "names": self.paths.commit(),
             }
         )
         learner.saved()

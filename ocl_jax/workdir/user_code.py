@@ -65,7 +65,8 @@ def arguments_of(learner: Learner) -> dict[str, Any]:
     """
     attributes = vars(learner)
     if isinstance(learner, MemoryLearner):
-        attributes = attributes | learner.arguments()
+        public = {name: value for name, value in attributes.items() if not name.startswith("_")}
+        attributes = public | learner.arguments()
     return dict(_scalars(attributes, "", _DEEPEST))
 
 

@@ -22,7 +22,7 @@ class Workdir:
         self.report = path / layout.REPORT
         self.skipped = path / layout.SKIPPED
         self.embedder = path / layout.EMBEDDER
-        self.learner = path / layout.MEMORY
+        self.memory = path / layout.MEMORY
         self.images = path / layout.IMAGE_INDEX
         self.stream = path / layout.STREAM
         self.times = path / layout.TIMES
@@ -53,7 +53,7 @@ class Workdir:
 
     def newest_state(self) -> State | None:
         """Return the newest checkpoint that is whole, or None if there is none yet."""
-        return read_checkpoint(self.checkpoints, self.learner)
+        return read_checkpoint(self.checkpoints, self.memory)
 
     def read_state(self) -> State:
         """Return the newest checkpoint that is whole."""

@@ -28,6 +28,7 @@ def clusters(samples=150, dim=16):
     return ArrayStream(features.astype(np.float32), labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [(name, {}) for name in ("blind", "ncm", "slda", "logistic", "svm")]
@@ -66,6 +67,7 @@ def test_head_says_what_it_needs():
         build("head").start(Task(range(7), (16,), clusters()))
 
 
+@pytest.mark.needs("river")
 def test_arf_is_rivers_own_loop():
     from river.forest import ARFClassifier
 
@@ -79,6 +81,7 @@ def test_arf_is_rivers_own_loop():
     assert learner.step(block, block[:0], 0)[0].classes[1:, 0].tolist() == expected[1:]
 
 
+@pytest.mark.needs("vowpalwabbit")
 def test_emt_is_vowpal_wabbits_own_loop_whatever_else_it_is_asked():
     from vowpalwabbit import Workspace
 
@@ -98,6 +101,7 @@ def test_emt_is_vowpal_wabbits_own_loop_whatever_else_it_is_asked():
     assert found == expected
 
 
+@pytest.mark.needs("vowpalwabbit")
 def test_emt_resumes_a_run_that_only_observed():
     data, whole, resumed = clusters(), build("emt", leaf=20), build("emt", leaf=20)
     block, task = data.read(np.arange(150)), Task(range(7), (16,), data)

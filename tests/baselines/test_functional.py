@@ -40,6 +40,7 @@ def make(name, value=0.5):
     return getattr(functional, name)(DIM, CLASSES, **fixed, **({setting: value} if setting else {}))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")  # as when JAX truncates float64
 @pytest.mark.parametrize("name", METHODS)
 def test_scanned_by_sample_and_mapped_over_settings_equals_one_batch(name):
@@ -130,6 +131,7 @@ def test_a_users_method_is_played_sample_by_sample_and_metered():
     assert learner.cost() == Cost(size, 0, 4 * size + CLASSES + 8, 300 * 2.0 * size)
 
 
+@pytest.mark.slow
 def test_a_factory_runs_by_name_with_its_options_and_the_scaler(tmp_path, monkeypatch):
     monkeypatch.setattr("ocl_jax.report.page.write_report", lambda *arguments: "")
     config = {"data": "synthetic:300:6", "embedder": {"kind": "none"}, "shift": 0}

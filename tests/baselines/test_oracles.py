@@ -94,6 +94,7 @@ def test_slda_survives_huge_features():
     assert (now.classes[50:, 0] == labels[50:]).mean() > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "loss"), [("logistic", "log_loss"), ("svm", "hinge")])
 def test_linear_learners_match_scikit_learn_step_for_step(name, loss):
     features, labels = stream(270)

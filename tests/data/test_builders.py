@@ -32,6 +32,7 @@ def options(tmp_path):
     return DataOptions(data_dir=str(tmp_path / "tfds"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", sample.LAYOUTS)
 def test_a_built_layout_streams_like_a_manifest(layout, photos, tmp_path, options):
     name, with_split = sample.LAYOUTS[layout]

@@ -34,6 +34,7 @@ def run(workdir, learner=None, **config):
     return Results(workdir)
 
 
+@pytest.mark.needs("river")
 @pytest.mark.parametrize("delay", [1, 2, 40])
 def test_delayed_accuracy_is_that_of_rivers_progressive_validation(tmp_path, delay):
     from river import base, evaluate, metrics
@@ -83,6 +84,7 @@ def place_of(row):
     return int(np.argmax(X[:, 0] == row[0]))
 
 
+@pytest.mark.slow
 @settings(max_examples=16)
 @given(
     delay=st.sampled_from([0, 2, 35]),
@@ -141,6 +143,7 @@ def test_a_copy_is_not_matched_before_its_label_arrives(tmp_path):
     assert run(tmp_path / "b", data=data, delay=2).summary["online_accuracy"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [

@@ -15,6 +15,8 @@ from ocl_jax.cli.main import main
 from ocl_jax.storage.upgrade import FORMAT_VERSION
 from tests.remote.conftest import bucket, server  # noqa: F401
 
+pytestmark = pytest.mark.needs("faiss")
+
 VERSIONS = sorted(int(path.name[1:-7]) for path in Path(__file__).parent.glob("v*.tar.xz"))
 since_version_2 = pytest.mark.parametrize("unpacked", VERSIONS[1:], indirect=True)
 

@@ -11,6 +11,8 @@ from ocl_jax.evaluation.metrics import RECORD
 from ocl_jax.learners.registry import METHODS
 from tests.formats.recording import ARCHIVES, outcome
 
+pytestmark = pytest.mark.needs("faiss")
+
 CASES = [
     (path.stem, name)
     for path in sorted(ARCHIVES.glob("*.txt"))

@@ -9,8 +9,12 @@ import pytest
 
 import ocl_jax
 from ocl_jax.config import complete
+from ocl_jax.memory.indexes import kinds
 from ocl_jax.runs.run import run_method
+from ocl_jax.workdir.setup import Setup
 from tests.formats.objects import CASES
+
+pytestmark = pytest.mark.needs("faiss")
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +52,24 @@ def test_what_is_stored_names_no_inner_module(name):
     launch(name, workdir="new")
     assert not re.search(r"ocl_jax\.learners", Path("new/config.json").read_text())
     assert ocl_jax.load_results(name)[0]["method"] == ocl_jax.load_results("new")[0]["method"]
+
+
+@pytest.mark.parametrize("kind", [ocl_jax.ACM, ocl_jax.Hybrid])
+def test_an_object_resumes_where_auto_means_another_memory(kind, monkeypatch):
+    config = {"data": "synthetic:200:5", "workdir": "new"}
+    run_method(complete(config | {"limit": 100}), kind())
+    monkeypatch.setattr(kinds, "resolve", lambda kind, _: "exact" if kind == "auto" else kind)
+    assert run_method(complete(config), kind())["learner"]["memory"] == "ivf"
+    assert not [key for key in ocl_jax.load_results("new")[0] if "._" in key]
+    with pytest.raises(ocl_jax.InputError, match="its memory was 'auto' and is 'scan'"):
+        run_method(complete(config), kind(memory="scan"))
+
+
+def test_a_config_of_version_1_that_version_2_copied_gets_the_later_keys():
+    with tarfile.open(Path(__file__).with_name("v1.tar.xz")) as archive:
+        archive.extractall("v1", filter="data")
+    path = Path("v1/acm/config.json")
+    expected = Setup.read(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    assert Setup.read(path) == expected
+    assert expected.config["metric"] == "cosine"

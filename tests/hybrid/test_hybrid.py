@@ -29,6 +29,7 @@ def log_of(features, labels):
     return log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf"])
 def test_obeys_the_rules(memory):
     check_learner(lambda: Hybrid(memory=memory, index={"ivf_exact_until": 64}), samples=170)
@@ -171,7 +172,7 @@ def test_a_class_of_one_sample_takes_its_near_copy_and_little_else(shots):
     assert hybrid.predict([new + 0.02, queries[0] + 0.02]).tolist() == [20, 21]
 
 
-def test_columns_in_any_units_and_a_wild_row_leave_the_ridge_sound():
+def test_columns_in_any_units_and_an_outlier_leave_the_ridge_sound():
     features, labels = stream(400, noise=0.7)
     features = features * np.geomspace(1e-4, 1e4, 12)
     features[5] = 1e9

@@ -13,6 +13,7 @@ from ocl_jax.learners.registry import INCREMENTAL
 from ocl_jax.runs.dry_run import dry_run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", INCREMENTAL)
 def test_conformance(make, method):
     check_learner(lambda: make(method))

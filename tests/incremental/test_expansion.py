@@ -14,6 +14,7 @@ def identical(a, b):
     return jax.tree.all(jax.tree.map(np.array_equal, a, b))
 
 
+@pytest.mark.slow
 def test_der_freezes_old_extractors_with_their_statistics(start):
     trial = start("der", images=True, epochs=1, balance_epochs=1)
     learner, first = trial.learn(0), trial.weights()

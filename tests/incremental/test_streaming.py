@@ -2,10 +2,10 @@
 
 import jax
 import numpy as np
+import pytest
 
 from ocl_jax.learners.incremental import remind
 from ocl_jax.learners.incremental.code_buffer import CodeBuffer
-from ocl_jax.memory import quantiser
 
 TWO_LAYERS = {"network.widths": "16,16"}
 
@@ -14,6 +14,8 @@ def identical(a, b):
     return jax.tree.all(jax.tree.map(np.array_equal, a, b))
 
 
+@pytest.mark.needs("faiss")
+@pytest.mark.slow
 def test_remind_trains_only_its_last_block_from_byte_codes(start):
     trial = start("remind", images=True, replayed=50, epochs=1)
     learner, base = trial.learn(0), trial.weights()
@@ -30,6 +32,7 @@ def test_remind_trains_only_its_last_block_from_byte_codes(start):
     assert cost.memory_bytes == buffer["codes"].size + 4 * cost.parameters
 
 
+@pytest.mark.needs("faiss")
 def test_remind_learns_in_any_order_and_scores_from_codes_alone(start):
     trial = start("remind", shuffled=True, epochs=10, stream_learning_rate=0.01, **TWO_LAYERS)
     centroids, inputs = trial.learn(0, 1, 2).current.kept.centroids, trial.stream.inputs
@@ -43,6 +46,7 @@ def test_remind_learns_in_any_order_and_scores_from_codes_alone(start):
     )
 
 
+@pytest.mark.needs("faiss")
 def test_reminds_rate_falls_a_hundredfold_over_a_class(start):
     learner = start("remind", class_size=1300, stream_learning_rate=0.1).learn(0)
     for arrived, rate in (99, 0.1), (100, 0.07017), (1300, 0.001), (5000, 0.001):
@@ -61,7 +65,10 @@ def test_a_full_buffer_evicts_from_the_largest_class():
     assert sorted(labels) == sorted(codes[:, 0]) == [0, 0, 1, 1, 2, 2]
 
 
+@pytest.mark.needs("faiss")
 def test_codes_name_the_nearest_centroid_of_each_slice():
+    from ocl_jax.memory import quantiser
+
     vectors = np.random.default_rng(0).normal(size=(600, 7)).astype(np.float32)
     centroids = quantiser.fit(vectors, codebooks=4, seed=0)
     slices = np.pad(vectors, [(0, 0), (0, 1)]).reshape(600, 4, 1, 2)

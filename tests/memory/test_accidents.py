@@ -84,6 +84,13 @@ class Model:
             np.testing.assert_allclose(memory.predict_proba(probes), expected, atol=1e-3)
 
 
+def case_of(seed):
+    kind, index = CASES[seed % len(CASES)]
+    if index in ("hnsw", "ivf"):
+        pytest.importorskip("faiss")
+    return kind, index
+
+
 def latest(memory):
     return snapshot_of(memory)
 
@@ -121,10 +128,11 @@ def attempt(rng, lines, call, *arguments, **keywords):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("OCL_SEQUENCES", 12))))
 def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_LEAST_GROWTH", 64)
-    rng, (kind, index) = np.random.default_rng(seed), CASES[seed % len(CASES)]
+    rng, (kind, index) = np.random.default_rng(seed), case_of(seed)
     arguments = {"dim": DIM, "memory": index, "index": INDEX, "scale": rng.random() < 0.5}
     arguments["metric"] = "cosine"
     memory, model = kind(directory=tmp_path, **arguments), Model(kind(**arguments))
@@ -211,6 +219,7 @@ def pressing_ctrl_c(after):
         signal.signal(signal.SIGINT, usual)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "index"), CASES)
 def test_real_interrupts_lose_nothing(kind, index, tmp_path):
     rng, wanted = np.random.default_rng(0), 34 if THOROUGH else 2
@@ -236,9 +245,10 @@ def test_real_interrupts_lose_nothing(kind, index, tmp_path):
     assert (reopened.predict(rows[-200:]) == unbroken.predict(rows[-200:])).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20) if THOROUGH else [2, 4])
 def test_four_threads_lose_nothing(seed, tmp_path):
-    kind, index = CASES[seed % len(CASES)]
+    kind, index = case_of(seed)
     memory = kind(DIM, memory=index, directory=tmp_path, index=INDEX)
     rows = np.random.default_rng(seed).normal(size=(4, 12, 10, DIM)).astype(np.float32)
 

@@ -48,6 +48,7 @@ def plain_loop(features, labels, k, shift=0, scale=True, exact_match=True):
     return predictions
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 1000),
     cuts=st.lists(st.integers(0, 150), max_size=6).map(sorted),
@@ -75,6 +76,7 @@ def test_exact_memory_equals_the_plain_loop(seed, cuts, k, shift, scale, exact_m
     assert later == plain_loop(features, labels, shift=shift, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_one_sample_at_a_time_equals_one_call(memory):
     features, labels = clusters(400, dim=16, noise=2)
@@ -87,6 +89,7 @@ def test_one_sample_at_a_time_equals_one_call(memory):
     assert single.diagnostics() == batched.diagnostics()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_obeys_the_rules(memory):
     check_learner(lambda: ACM(memory=memory, index=SMALL), samples=200)

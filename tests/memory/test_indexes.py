@@ -6,8 +6,9 @@ from sklearn.cluster import KMeans
 
 from ocl_jax import ACM
 from ocl_jax.memory.hashes import HashTable
-from ocl_jax.memory.indexes import ivf_training
 from tests.helpers import snapshot_of
+
+ivf_training = pytest.importorskip("ocl_jax.memory.indexes.ivf_training")  # it needs FAISS
 
 MEMORIES = ["exact", "hnsw", "ivf"]
 
@@ -131,8 +132,9 @@ def test_forgetting_a_correction_brings_back_the_label_before_it():
     assert len(acm) == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["hnsw", "ivf"])
-def test_the_guard_widens_a_search_that_loses_accuracy(memory):
+def test_the_controller_widens_a_search_that_loses_accuracy(memory):
     rng = np.random.default_rng(0)
     labels = rng.permutation(np.arange(12_000) % 4000)
     features = gaussian(4000, 64)[labels] + 0.85 * gaussian(12_000, 64, seed=1)

@@ -108,6 +108,7 @@ def test_a_clone_is_independent_and_in_ram(tmp_path, kind, clone):
         twin.save()
 
 
+@pytest.mark.slow
 def test_dropping_unsaved_changes_warns(tmp_path, recwarn):
     gc.collect()
     recwarn.clear()
@@ -137,6 +138,7 @@ def test_a_short_log_falls_back_and_says_what_was_lost(tmp_path, caplog):
     assert len(ACM.load(tmp_path)) == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ACM, Hybrid])
 def test_check_names_the_damage_and_salvages_the_rest(tmp_path, kind, capsys):
     memory, workdir = saved(tmp_path / "w", 300, kind=kind), f"--workdir={tmp_path / 'w'}"
@@ -178,14 +180,14 @@ def test_compaction_leaves_no_raw_features(tmp_path, kind, count):
 
 @pytest.mark.parametrize("place", [0, 9, 16, 1500])
 @pytest.mark.parametrize("columns", [slice(None), slice(10)])
-def test_one_wild_row_does_not_ruin_the_rest(place, columns):
+def test_one_outlier_does_not_ruin_the_rest(place, columns):
     features = FEATURES.copy()
     features[place, columns] = 1e5
     hits = ACM(32).predict_then_learn(features, LABELS) == LABELS
     assert hits[place + 100 :].mean() > 0.995
 
 
-def test_a_row_that_is_wild_only_for_the_small_columns_is_bounded_too():
+def test_a_row_that_is_an_outlier_only_for_the_small_columns_is_bounded_too():
     features = FEATURES * np.float32([1e6] + [1] * 31)
     features[1500] = 1e5
     assert (ACM(32).predict_then_learn(features, LABELS) == LABELS)[1600:].mean() > 0.995

@@ -64,6 +64,7 @@ def test_a_capacity_holds_what_its_eviction_says(eviction):
     assert (np.ptp(np.bincount(LABELS[ids])) <= 1) == (eviction == "balanced")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "memory"), [(ACM, "auto"), (ACM, "hnsw"), (Hybrid, "auto")])
 def test_a_capacity_obeys_the_rules(kind, memory):
     check_learner(lambda: kind(memory=memory, capacity=70, eviction="balanced"), samples=140)

@@ -41,6 +41,7 @@ def everything_in(directory):
     return b"".join(path.read_bytes() for path in directory.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf"])
 @pytest.mark.parametrize("snapshot", ["kept", "damaged"])
 def test_a_reopened_memory_goes_on_as_an_unbroken_one(tmp_path, memory, snapshot, caplog):
@@ -69,6 +70,7 @@ def test_an_empty_memory_saves_to_a_relative_path(tmp_path, monkeypatch):
     assert (len(acm), acm.dim, acm.k) == (0, 3, 5)
 
 
+@pytest.mark.needs("faiss")
 def test_a_save_writes_only_what_was_added(tmp_path):
     acm = saved(tmp_path)
     (snapshot,) = tmp_path.glob("memory/index-*")
@@ -117,6 +119,7 @@ def test_compaction_erases_vectors_and_changes_no_id(tmp_path, memory, in_ram):
     assert reopened.learn(FEATURES[0], 3)[0] == 700
 
 
+@pytest.mark.needs("faiss")
 @pytest.mark.parametrize("name", ["vectors.bin", "records.bin"])
 @pytest.mark.parametrize("damage", ["flipped", "cut", "removed"])
 def test_a_damaged_log_is_named(tmp_path, name, damage):
@@ -132,6 +135,7 @@ def test_a_damaged_log_is_named(tmp_path, name, damage):
         ACM.load(tmp_path)
 
 
+@pytest.mark.needs("faiss")
 def test_damage_to_any_file_of_the_newest_checkpoint_falls_back(tmp_path, caplog):
     acm = saved(tmp_path, 100)
     acm.learn(FEATURES[100:150], LABELS[100:150])
@@ -145,6 +149,7 @@ def test_damage_to_any_file_of_the_newest_checkpoint_falls_back(tmp_path, caplog
     assert len(ACM.load(tmp_path)) == 150
 
 
+@pytest.mark.needs("faiss")
 def test_a_newer_format_is_refused(tmp_path):
     saved(tmp_path, 10)
     (path,) = tmp_path.glob("checkpoints/*/checksums.json")
@@ -153,6 +158,7 @@ def test_a_newer_format_is_refused(tmp_path):
         ACM.load(tmp_path)
 
 
+@pytest.mark.needs("faiss")
 def test_one_writer_and_many_readers(tmp_path):
     first = saved(tmp_path, 100)
     second = ACM.load(tmp_path)
@@ -170,6 +176,7 @@ def test_one_writer_and_many_readers(tmp_path):
     assert (len(reader), len(ACM.load(tmp_path))) == (100, 101)
 
 
+@pytest.mark.needs("faiss")
 @pytest.mark.parametrize("most_bytes", [200, 25_000])
 def test_a_failed_write_leaves_the_last_checkpoint_good(tmp_path, most_bytes):
     """A limit on file size stands in for a full disk: in the checkpoint, then in the log."""

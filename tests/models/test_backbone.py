@@ -37,6 +37,7 @@ def backbone(weights):
     return load_backbone(weights, resolution=32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "parameters", "multiply_adds"),
     # DINOv2 does 6.1e9, less most of its last block, of which only the class token is read.
@@ -63,6 +64,7 @@ def test_features_depend_on_neither_batch_mates_nor_place(backbone):
     assert backbone(IMAGES[:0]).shape == (0, backbone.width)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transformers_resnet", "transformers_dinov2_swiglu", "timm_xcit"])
 def test_half_precision_multiplies_in_float16_and_stays_close(name, tmp_path):
     case = json.loads((FOLDER / f"{name}.json").read_text())
@@ -108,6 +110,7 @@ def test_a_catalogue_resnet_is_described_without_its_weights():
     assert sum(x.size for x in jax.tree.leaves(shapes["params"])) == 21_797_672 - 513_000
 
 
+@pytest.mark.slow
 def test_several_devices_agree_with_one_and_need_no_hub_client(backbone, weights, tmp_path):
     script = """
 import sys, jax, numpy as np

@@ -89,6 +89,7 @@ def test_a_classifier_keeps_the_preprocessing_that_it_began_with(hub):
         assert ocl_jax.Classifier.load(name)._encoder.backbone.preprocessing == preprocessing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ncm", "finetune"])
 @pytest.mark.parametrize("is_of_version_1", [False, True])
 def test_a_run_keeps_the_preprocessing_that_it_began_with(
@@ -96,6 +97,7 @@ def test_a_run_keeps_the_preprocessing_that_it_began_with(
 ):
     config = {"data": (PICTURES, np.arange(12) % 2), "dataset": {"split": "none"}, "workdir": "w"}
     config |= {"backbone": NAME, "resolution": 16, "method": method, "replay": {"batch_size": 4}}
+    config["cache_dir"] = "cache"  # in a shared one, the other cases would leave their features
     hub.go(False)
     ocl_jax.run(config | {"limit": 4})
     hub.go(True)

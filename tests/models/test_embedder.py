@@ -129,7 +129,7 @@ def test_a_wrong_width_is_refused(fitted):
 
 
 @pytest.mark.parametrize("kind", ["mlp", "pca"])
-def test_a_wild_row_does_not_decide_the_fit(kind):
+def test_an_outlier_does_not_decide_the_fit(kind):
     features, labels = synthetic(400)
     if kind == "pca":
         features[:, :4] *= 20

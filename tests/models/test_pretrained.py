@@ -45,6 +45,7 @@ def split_into_shards(folder):
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.json")))
 def test_features_equal_pytorchs(name, tmp_path):
     case = write_case(name, tmp_path)
@@ -285,6 +286,7 @@ def test_only_a_whole_download_is_kept(hub_cache, monkeypatch):
     assert weight_files.fetch_url(source.as_uri()).read_bytes() == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.json")))
 def test_every_network_can_be_run_in_two_parts(name, tmp_path):
     write_case(name, tmp_path)

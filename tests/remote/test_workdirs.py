@@ -15,6 +15,8 @@ from ocl_jax import ACM, Classifier, InputError
 from ocl_jax.storage import commits, layout, pieces
 from tests.helpers import snapshot_of
 
+pytestmark = pytest.mark.slow
+
 RUN = "run --data=synthetic:300:4 --k=1 --memory=scan"
 
 
@@ -24,6 +26,7 @@ def saved(url, features):
     return acm
 
 
+@pytest.mark.needs("faiss")
 def test_a_run_killed_ten_times_on_empty_disks_ends_as_an_unbroken_one(bucket, cli):
     run = (
         "run --data=digits --backbone=grey_pixels --resolution=8 --shift=3 --limit=700 "

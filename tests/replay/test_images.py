@@ -17,6 +17,8 @@ from ocl_jax.learners.training import augment
 from ocl_jax.learners.training.batches import Batch
 from tests.replay.learners import OFTEN, make
 
+pytestmark = pytest.mark.slow
+
 LIKE_ER = ("finetune", "er", "ace", "lwf", "rwalk", "er_ring", "cbrs", "infors", "adrep")
 TINY = {
     "network": {"kind": "small_resnet", "widths": "4", "blocks": 1},

@@ -19,6 +19,7 @@ from tests.replay.oracle import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", REPLAY)
 def test_conformance(method):
     check_learner(lambda: make(method, capacity=21, **OFTEN.get(method, {})), samples=93)

@@ -86,6 +86,7 @@ def comparison(data, tmp_path_factory):
     return folder, out, flags
 
 
+@pytest.mark.slow
 def test_terminal_csv_and_page_give_the_summaries_figures(comparison):
     folder, out, _ = comparison
     rows, text = table(folder), Page(folder).text
@@ -243,6 +244,7 @@ def scalars(file):
             )
 
 
+@pytest.mark.needs("tensorboardX")
 def test_tensorboard_has_each_point_once(data, charts, tmp_path, monkeypatch):
     flags = ["run", data, f"--workdir={tmp_path}", "--method=blind", "--config.tensorboard=true"]
     assert command(*flags, "--limit=64")[0] == command(*flags)[0] == 0

@@ -51,6 +51,7 @@ def test_what_no_seed_can_change_is_run_once(tmp_path):
     assert len(comparison(tmp_path, {"methods": "acm", "seeds": 2}, workdir=tmp_path / "b")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", compare._SEEDLESS)
 def test_a_seedless_method_ignores_its_seed(tmp_path, method):
     first, second = (run(tmp_path / str(seed), method=method, seed=seed) for seed in (0, 1))

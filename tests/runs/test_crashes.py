@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf"])
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(cli, summary, memory):

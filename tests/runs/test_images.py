@@ -171,6 +171,7 @@ def test_forget_by_id_path_and_label(cli, photos, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_acm_reaches_the_expected_accuracy_on_real_photos(cli, real_data, summary):
     data = f"--data={real_data}/flowers/stream.csv --backbone=resnet18 --resolution=96"
     cli(f"run {data} --workdir=w --limit=500")

@@ -1,4 +1,4 @@
-"""Arrays as data, wild rows, and labels that have not been revealed."""
+"""Arrays as data, outliers, and labels that have not been revealed."""
 
 import numpy as np
 import pandas as pd
@@ -52,10 +52,10 @@ def test_bad_arrays(data, message):
         load(data)
 
 
-def test_wild_rows_are_named(cli, table, tmp_path):
+def test_outliers_are_named(cli, table, tmp_path):
     assert "none found" in describe(load("table.npz"))
     features = table.arrays["features"]
-    features[:, 0] *= 1e6  # so that row 300 is wild only column by column
+    features[:, 0] *= 1e6  # so that row 300 is an outlier only column by column
     features[7], features[300, 1:] = 1e12, 1e5
     np.savez("table.npz", **table.arrays)
     said = cli(f"run {table.flags} --workdir=w --method=ncm --limit=1").err

@@ -39,6 +39,7 @@ def with_key(config, key, value):
     return {**config, first: with_key(config[first], rest, value) if rest else value}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", FAMILIES)
 def test_every_key_is_refused_or_harmless(table, method):
     launch(method=method, **SMALL, **FAMILIES[method])
@@ -102,6 +103,7 @@ def test_the_backbone_of_a_learner_of_images_may_not_change(photos, tmp_path):
         again(str(moved), "own")
 
 
+@pytest.mark.slow
 def test_auto_precision_stays_what_it_first_came_to(cli, photos, tmp_path):
     weights = weights_of("transformers_resnet", tmp_path)
     run = f"run --data=photos.csv --backbone={weights} --resolution=8 --workdir=w"

@@ -51,6 +51,7 @@ def test_summary_and_export_equal_a_loop_over_the_class(cli, table, summary):
     assert found["netscore"] == ocl_jax.netscore(100 * found["retention_top5"], **counts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["acm", "hybrid"])
 def test_raising_the_limit_continues_the_run(cli, table, summary, tmp_path, method):
     run = f"run {table.flags} --method={method}"

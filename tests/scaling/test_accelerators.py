@@ -44,7 +44,7 @@ def test_the_accelerator_path_ranks_as_the_host_does(kind, arguments, monkeypatc
     monkeypatch.setattr(exact, "plan_for", lambda *_: SMALL_CARD)
     features, rankings = FEATURES[:300].copy(), []
     features[:, 3], features[100], features[200:210] = 2.5, 1e5, features[20:30]
-    for memory in ("exact", "ivf"):  # the second is exact at this size
+    for memory in ("exact", "scan"):  # the second is exact too, in NumPy
         learner = kind(memory=memory, metric="cosine", **arguments)
         step = stepper(learner, features)
         first = step(0, 150)
@@ -54,6 +54,7 @@ def test_the_accelerator_path_ranks_as_the_host_does(kind, arguments, monkeypatc
     np.testing.assert_allclose(rankings[0].scores, rankings[1].scores, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_hybrid_decides_on_the_device_as_on_the_host(monkeypatch):
     monkeypatch.setattr(exact, "plan_for", lambda *_: SMALL_CARD)
     compiled, calls, rankings = decision.compiled, {}, []
@@ -64,7 +65,7 @@ def test_hybrid_decides_on_the_device_as_on_the_host(monkeypatch):
 
     monkeypatch.setattr(decision, "compiled", recorded)
     features = FEATURES + 2 * np.eye(16, dtype=np.float32)[LABELS]
-    for memory in ("exact", "ivf"):
+    for memory in ("exact", "scan"):
         learner = Hybrid(memory=memory, metric="cosine")
         step, test = stepper(learner, features), ArrayStream(-features, LABELS).read(np.arange(70))
         rankings.append(Ranking.join([*step(0, 100), learner.score(test, None), *step(100, 690)]))
@@ -128,6 +129,7 @@ def test_a_stream_too_long_for_the_devices_is_refused_at_the_start():
         ACM(memory="exact").start(Task(range(9), (16,), stream))
 
 
+@pytest.mark.needs("faiss")
 def test_faiss_gpu_refuses_without_a_gpu(monkeypatch):
     import faiss
 
@@ -136,6 +138,7 @@ def test_faiss_gpu_refuses_without_a_gpu(monkeypatch):
         ACM(memory="faiss_gpu")
 
 
+@pytest.mark.needs("faiss")
 def test_the_gpu_wrapper_over_a_cpu_flat_index_is_exact(monkeypatch):
     import faiss
 

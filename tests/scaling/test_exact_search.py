@@ -53,6 +53,7 @@ def test_the_selection_equals_brute_force(operands, seed, cuts, forgotten, k):
         assert ids.tolist() == (best + [-1] * k)[:k]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platform", "card", "dim", "is_fused"),
     [

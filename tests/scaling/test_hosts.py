@@ -14,6 +14,8 @@ import pytest
 
 from ocl_jax.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 DATA = "--data=digits --backbone=grey_pixels --resolution=8 --limit=400 --shift=3"
 RUNS = {
     "acm": f"run {DATA} --memory=exact --k=3",

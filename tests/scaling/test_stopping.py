@@ -11,6 +11,8 @@ import pytest
 
 from tests.remote.conftest import bucket, cli, server  # noqa: F401
 
+pytestmark = [pytest.mark.slow, pytest.mark.needs("faiss")]
+
 RUN = (
     "run --data=digits --backbone=pixels --resolution=8 --shift=3 --limit=200 --k=3 "
     "--config.embedder.kind=pca --config.embedder.width=16 --config.probe.points=0"

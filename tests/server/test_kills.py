@@ -7,9 +7,12 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import requests
 
 from ocl_jax import Classifier
+
+pytestmark = [pytest.mark.slow, pytest.mark.needs("fastapi")]
 
 KILLS = 20 if os.environ.get("OCL_THOROUGH") else 2
 CLIENTS, LABELS = 8, ["red", "green", "blue"]

@@ -7,6 +7,8 @@ import pytest
 
 from ocl_jax import Classifier
 
+pytestmark = [pytest.mark.slow, pytest.mark.needs("fastapi", "selenium")]
+
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server
 --use-fake-device-for-media-stream --use-fake-ui-for-media-stream"""

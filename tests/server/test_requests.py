@@ -13,6 +13,8 @@ from ocl_jax import Classifier
 from ocl_jax.cli.main import main
 from ocl_jax.storage import checkpoints
 
+pytestmark = pytest.mark.needs("fastapi")
+
 TOKEN = "a-dummy-token-for-tests"
 
 
@@ -150,7 +152,8 @@ def test_bad_requests_change_nothing(in_a_thread, classifier, picture, tmp_path,
     connection.request("POST", "/predict", headers={"Content-Length": limits.REQUEST_BYTES + 1})
     assert connection.getresponse().status == 413  # before any of the body was sent
     in_chunks = iter([b" " * limits.REQUEST_BYTES, b" "])  # which states no length
-    assert client.post("/forget", data=in_chunks).status_code == 413
+    answer = client.post("/forget", data=in_chunks)
+    assert answer.status_code == 413 and "32 MiB" in answer.json()["detail"]
     assert client.get("/classes").json() == {}
 
 

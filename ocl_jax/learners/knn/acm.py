@@ -21,11 +21,12 @@ from ocl_jax.learners.voting import vote
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
-from ocl_jax.memory.search_width import checked_share, sample_block
+from ocl_jax.memory.search_width import checked_share
 
 CANDIDATES = tuple(2**power for power in range(10))  # for k
 _RUNNERS_UP = 16  # neighbours that fill a ranking, however few of them vote
 _REMEMBERED_TRIALS = 1024
+_ALL_REPLAYED_UNTIL = 512
 _TOLERANCE = 0.002  # a larger k is slower, so it must win by this much
 _TEMPERATURE = 0.05  # of the confidence
 
@@ -74,9 +75,10 @@ class Vote(Ranker):
         """Replay some of the block's steps, and count the hits of every candidate k."""
         if isinstance(self.k, int):
             return state
-        # All of the first steps, then fewer, down to a quarter of those that check the index.
-        share = min(1, max(512 / block.stop, checked_share(block.start) / 4))
-        ids = sample_block(block, share, history.options.seed, 1)
+        # Every step at first, and then fewer, down to a quarter of those that check the index.
+        falling_share = min(1, _ALL_REPLAYED_UNTIL / block.stop)
+        share = max(falling_share, checked_share(block.start) / 4)
+        ids = history.steps_to_replay(block, share)
         ids, queries = history.replay(ids, visible=ids, k=CANDIDATES[-1])
         nearest_labels = history.log.labels_of(queries.found.ids)
         truth = history.log.labels[ids]
@@ -139,7 +141,7 @@ class ACM(MemoryLearner):
         options = Options.checked(
             dim, scale, memory, exact_match, seed, index, metric, capacity, eviction
         )
-        super().__init__(Vote(checked_k(k)), options, directory, metric)
+        super().__init__(Vote(checked_k(k)), options, directory, metric, memory, index)
 
     @property
     def k(self) -> int:

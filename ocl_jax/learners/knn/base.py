@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,10 +50,17 @@ class MemoryLearner(Learner):
     ranker_class: ClassVar[type[Ranker]]
 
     def __init__(
-        self, ranker: Ranker, options: Options, directory: Directory | None, metric: str
+        self,
+        ranker: Ranker,
+        options: Options,
+        directory: Directory | None,
+        metric: str,
+        memory: str,
+        index: Mapping[str, Any] | None,
     ) -> None:
         self.store = Store.create(type(self).__name__, ranker, options, as_path(directory))
-        self._given_metric = metric  # "auto" is resolved again when a run gives the real width
+        # What "auto" comes to depends on the data and the machine, so these are kept as given.
+        self._given: State = {"metric": metric, "memory": memory, "index": dict(index or {})}
 
     @classmethod
     def load(cls, directory: Directory, read_only: bool = False) -> Self:
@@ -105,7 +113,7 @@ class MemoryLearner(Learner):
 
     def __exit__(self, *exception: object) -> None:
         """Save to the memory's directory, if it has one; also after an exception."""
-        self.store.close()
+        self.store.save_and_release()
 
     def predict_then_learn(self, features: ArrayLike, labels: ArrayLike) -> np.ndarray:
         """Predict and then learn each row in turn, and return the predictions.
@@ -183,7 +191,7 @@ class MemoryLearner(Learner):
 
     def arguments(self) -> State:
         """Return the constructor's arguments, but for those that a run sets itself."""
-        arguments = self.store.arguments() | {"metric": self._given_metric}
+        arguments = self.store.arguments() | self._given
         return {name: value for name, value in arguments.items() if name not in ("dim", "shift")}
 
     # The `Learner` contract. A run keeps the checkpoints, so there the store has no directory.
@@ -233,8 +241,8 @@ class MemoryLearner(Learner):
             return snapshot.memory.index.devices
 
     def _metric_in(self, task: Task) -> str:
-        if self._given_metric != "auto":
-            return self._given_metric
+        if self._given["metric"] != "auto":
+            return self._given["metric"]
         is_embedded = task.embedder is not None and task.embedder.parameters > 0
         return "cosine" if is_embedded else metric_for(task.input_shape[0])
 

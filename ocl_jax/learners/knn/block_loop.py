@@ -99,7 +99,7 @@ class BlockLoop:
     def run(self, state: LearnerState, samples: Samples) -> Iterator[Outcome]:
         """Predict and learn each sample in order, and yield the outcome of each piece.
 
-        A piece is the part of `samples` that lies within one block of the memory.
+        A piece is a run of `samples` within one block of the memory, with no eviction inside it.
         """
         self.options.check_range(samples.inputs)
         pieces = list(self._cut_into_pieces(samples))
@@ -140,7 +140,7 @@ class BlockLoop:
                 self.memory.seal()
 
     def _cut_into_pieces(self, samples: Samples) -> Iterator[Piece]:
-        """Cut the samples where a block ends, and where an eviction is due."""
+        """Cut the samples where a block ends or an eviction is due, and into pieces that fit."""
         longest = min(self.options.index.block, _LONGEST_PIECE)
         if self.options.capacity:
             # Both are powers of two, so every end of the longer is an end of the shorter.
@@ -352,7 +352,7 @@ class BlockLoop:
         return LearnerState(memory.log.position, memory.controller, scaler, ranker_state, flops)
 
     def _in_step_with_memory(self, state: LearnerState) -> LearnerState:
-        return self._state_here(state.scaler, state.ranker, state.flops)
+        return state._replace(position=self.memory.log.position, controller=self.memory.controller)
 
     def _history(self, scaler: Scaler) -> History:
         return History(self.memory, scaler, self.options)

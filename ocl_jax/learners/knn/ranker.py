@@ -12,6 +12,7 @@ from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
+from ocl_jax.memory.search_width import sample_block
 
 RankerState = Any  # what a ranker has learned. It is never changed in place
 
@@ -40,6 +41,11 @@ class History:
     def vectors(self, features: np.ndarray) -> np.ndarray:
         """Return the vector that each row of `features` would get if it came next."""
         return self.options.vectors(self.scaler.scale(features))
+
+    def steps_to_replay(self, block: range, share: float) -> np.ndarray:
+        """Return a seeded `share` of the ids in `block`."""
+        # The further 1 makes this draw independent of the one that checks the search width.
+        return sample_block(block, share, self.options.seed, 1)
 
     def replay(
         self, ids: np.ndarray, visible: np.ndarray, k: int, breadth: int = 1

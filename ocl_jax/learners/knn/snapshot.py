@@ -10,21 +10,22 @@ from ocl_jax.learners.knn.block_loop import BlockLoop, LearnerState
 from ocl_jax.learners.knn.vocabulary import Vocabulary
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
-from ocl_jax.storage.names import Names
+from ocl_jax.storage.sample_paths import SamplePaths
 
 
 class Snapshot(NamedTuple):
     """All that a memory knows at one moment.
 
-    Successive snapshots share the loop's memory and the names, which are too large to copy. These
-    only grow, so `rewind` can take them back to any earlier snapshot.
+    Successive snapshots share the loop's memory and the paths, which are too large to copy. Rows,
+    forgotten ids and new labels are all appended, so `rewind` can take them back to an earlier
+    snapshot. Only erasing cannot be undone.
     """
 
     method: str  # the name of the class that opens it
     loop: BlockLoop
     state: LearnerState
     vocabulary: Vocabulary
-    names: Names  # the samples' paths
+    paths: SamplePaths
     metadata: State  # the rest of its checkpoint, such as a classifier's running accuracy
     checkpoint: int = 0  # the number of the newest one that it includes
     is_saved: bool = True
@@ -32,16 +33,16 @@ class Snapshot(NamedTuple):
     @classmethod
     def empty(cls, method: str, loop: BlockLoop, directory: Path | None = None) -> "Snapshot":
         """Return the snapshot of a `loop` that has no samples yet."""
-        return cls(method, loop, loop.initial_state(), Vocabulary(), Names(directory), {})
+        return cls(method, loop, loop.initial_state(), Vocabulary(), SamplePaths(directory), {})
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: State, loop: BlockLoop, names: Names) -> "Snapshot":
-        """Return the snapshot in a `checkpoint`, given a `loop` and `names` that stand there."""
+    def from_checkpoint(cls, checkpoint: State, loop: BlockLoop, paths: SamplePaths) -> "Snapshot":
+        """Return the snapshot in a `checkpoint`, given a `loop` and `paths` that stand there."""
         stored = checkpoint["learner"]
         former_names = tuple((code, name) for code, name in stored["renamed"])
         vocabulary = Vocabulary(tuple(stored["classes"]), former_names)
         metadata = {key: checkpoint[key] for key in checkpoint.keys() - {"learner", "names"}}
-        return cls(stored["method"], loop, loop.from_plain(stored), vocabulary, names, metadata)
+        return cls(stored["method"], loop, loop.from_plain(stored), vocabulary, paths, metadata)
 
     @property
     def memory(self) -> Memory:
@@ -80,6 +81,6 @@ class Snapshot(NamedTuple):
         return self.to_plain(self.log.folder)
 
     def rewind(self) -> None:
-        """Undo whatever an unfinished change has done to the memory and the names."""
+        """Undo whatever an unfinished change has done to the memory and the paths."""
         self.memory.rewind(self.state.position, self.state.controller)
-        self.names.rewind(len(self.log))
+        self.paths.rewind(len(self.log))

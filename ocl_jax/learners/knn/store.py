@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 
 from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Block, Ranking, State
-from ocl_jax.learners.knn import host_run, saving
+from ocl_jax.learners.knn import enclosing_run, saving
 from ocl_jax.learners.knn.block_loop import BlockLoop, Samples
 from ocl_jax.learners.knn.directory import MemoryDirectory
 from ocl_jax.learners.knn.options import Options, split_arguments
@@ -30,7 +30,7 @@ from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.threads import single_threaded_blas
 from ocl_jax.storage import layout
 from ocl_jax.storage.files import DamagedError, MovedError
-from ocl_jax.storage.names import Names
+from ocl_jax.storage.sample_paths import SamplePaths
 
 
 class Store:
@@ -45,6 +45,7 @@ class Store:
         self._snapshot = snapshot
         self._needs_rewind = False  # whether the log and the index may be ahead of the snapshot
         if directory:
+            # A finalizer that held the store itself would keep it alive, so it gets the attributes.
             weakref.finalize(self, _warn_if_unsaved, vars(self))
 
     @classmethod
@@ -153,7 +154,7 @@ class Store:
         now, ahead = [], []
         with self._changing() as before, single_threaded_blas():
             first_id = len(before.log)
-            before.names.put(first_id, paths)
+            before.paths.put(first_id, paths)
             classes = len(before.vocabulary.names)
             done = 0
             for outcome in before.loop.run(before.state, samples):
@@ -270,12 +271,12 @@ class Store:
         directory.end_writing()
 
     def _erase_forgotten(self) -> None:
-        path = self.directory.path if self.directory else None
+        folder = self.directory.path if self.directory else None
         with self._changing() as before:
-            if path:
-                host_run.erase_traces(path, before.log)
-            names = before.names.without(before.log.forgotten, path)
-            self._publish_change(state=before.loop.erase_forgotten(before.state), names=names)
+            if folder:
+                enclosing_run.erase_traces(folder, before.log)
+            paths = before.paths.without(before.log.forgotten, folder)
+            self._publish_change(state=before.loop.erase_forgotten(before.state), paths=paths)
 
     def _follow_move(self, path: Path) -> None:
         """If the store's own directory was renamed to `path`, go on there."""
@@ -284,7 +285,7 @@ class Store:
         snapshot = self._latest()
         if len(snapshot.log) and snapshot.log.is_in(path / layout.MEMORY):
             snapshot.log.move(path / layout.MEMORY)
-            snapshot.names.move(path)
+            snapshot.paths.move(path)
             self.directory.move(path)
 
     def refresh(self) -> None:
@@ -322,17 +323,17 @@ class Store:
         with self.lock:
             old = self._snapshot
             loop = BlockLoop.open(self.ranker, stored, old.log.folder, old.memory.expected)
-            new = Snapshot.from_checkpoint({"learner": stored}, loop, old.names)
+            new = Snapshot.from_checkpoint({"learner": stored}, loop, old.paths)
             self._start_from(new._replace(metadata=old.metadata, checkpoint=old.checkpoint))
 
     def check_writable(self) -> None:
         """Take the directory's lock until the next save, or raise if no change could be saved."""
         with self.lock:
             if self.directory:
-                host_run.refuse_if_unfinished(self._snapshot.metadata, self.directory.path)
+                enclosing_run.refuse_if_unfinished(self._snapshot.metadata, self.directory.path)
                 self.directory.begin_writing(self._snapshot.checkpoint)
 
-    def close(self) -> None:
+    def save_and_release(self) -> None:
         """Save any unsaved changes, and give up the directory's lock."""
         with self.lock:
             if self.directory and not self.is_saved:
@@ -343,9 +344,9 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle and deep-copy the store as an independent one in RAM."""
         with self.reading() as snapshot:
-            metadata = host_run.without_run(snapshot.metadata)
+            metadata = enclosing_run.without_run(snapshot.metadata)
             checkpoint = copy.deepcopy({**metadata, "learner": snapshot.to_plain(None)})
-            return _store_in_ram, (self.ranker, checkpoint, snapshot.names.to_plain())
+            return _store_in_ram, (self.ranker, checkpoint, snapshot.paths.to_plain())
 
     # How a change becomes whole or not at all. The caller holds the lock.
 
@@ -372,7 +373,12 @@ class Store:
         self._publish(self._snapshot._replace(**fields, is_saved=False))
 
     def _publish(self, snapshot: Snapshot) -> None:
-        if not self._needs_rewind:  # so this very thread has rewound the change under way
+        """Make `snapshot` the latest. Only a change that is under way may call this.
+
+        Such a change has set `_needs_rewind`. If that is clear again, a signal handler has called
+        the store in between, and has rewound the log that `snapshot` counts on.
+        """
+        if not self._needs_rewind:
             self._needs_rewind = True
             raise RuntimeError("A signal handler used this memory in the middle of a change.")
         self._snapshot = snapshot
@@ -418,6 +424,6 @@ def _warn_if_unsaved(attributes: dict[str, Any]) -> None:
         )
 
 
-def _store_in_ram(ranker: Ranker, checkpoint: State, names: State) -> Store:
+def _store_in_ram(ranker: Ranker, checkpoint: State, paths: State) -> Store:
     loop = BlockLoop.open(ranker, checkpoint["learner"], folder=None)
-    return Store(Snapshot.from_checkpoint(checkpoint, loop, Names.from_plain(names)))
+    return Store(Snapshot.from_checkpoint(checkpoint, loop, SamplePaths.from_plain(paths)))

@@ -66,7 +66,7 @@ class Hybrid(MemoryLearner):
         _check_width(options.dim)
         neighbours = _NEIGHBOURS if k == "auto" else int(checked_k(k))
         ranker = BlendRanker(neighbours, whole_number("shift", shift, 0))
-        super().__init__(ranker, options, directory, metric)
+        super().__init__(ranker, options, directory, metric, memory, index)
 
     @property
     def k(self) -> int:

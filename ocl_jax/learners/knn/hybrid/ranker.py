@@ -17,7 +17,6 @@ from ocl_jax.learners.knn.ranker import History, NoveltyModel, Queries, Ranker
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
-from ocl_jax.memory.search_width import sample_block
 from ocl_jax.memory.settings import block_around, power_of_two_up_to
 
 _LONGEST_METRIC_PERIOD = 2**14  # samples between refits of the discriminant's metric
@@ -97,7 +96,7 @@ class BlendRanker(Ranker):
         if isinstance(state.model, Ridge) and not _suits_ridge(history):
             return self._switch_to_discriminant(state.model, history)
         share = min(1, max(4096 / block.stop, 1 / 32))
-        state = self._replay(state, history, sample_block(block, share, history.options.seed, 1))
+        state = self._replay(state, history, history.steps_to_replay(block, share))
 
         if isinstance(state.model, Ridge):
             # The transform is refitted twice in each doubling of the memory.

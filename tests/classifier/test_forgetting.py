@@ -4,6 +4,7 @@ import copy
 import json
 
 import numpy as np
+import pytest
 
 from ocl_jax import Classifier
 from ocl_jax.memory.hashes import hash_bytes
@@ -32,6 +33,7 @@ def test_an_ambiguous_path_is_refused_with_its_matches(cli, photos, paint, tmp_p
     assert Classifier.load("w").explain("one/odd/1.png")[0].neighbours[0].id == 66
 
 
+@pytest.mark.slow
 def test_compaction_leaves_nothing_of_a_photo(cli, photos, paint, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "write_report", WRITE_REPORT)
     with (tmp_path / "photos.csv").open("a") as file:  # last in the stream, and a mistake

@@ -207,6 +207,7 @@ def test_a_migrated_classifier_predicts_as_one_taught_afresh(cli, photos, paint,
     assert "another classifier" in cli("migrate --workdir=old --to=afresh", status=2).err
 
 
+@pytest.mark.slow
 def test_a_copy_with_its_weights_needs_no_hub(paint, monkeypatch, tmp_path):
     from huggingface_hub import constants
 
@@ -223,6 +224,7 @@ def test_a_copy_with_its_weights_needs_no_hub(paint, monkeypatch, tmp_path):
     assert Classifier.load("moved").explain("c.png") == expected
 
 
+@pytest.mark.needs("av")
 def test_predict_takes_a_video(cli, photos):
     import av
 

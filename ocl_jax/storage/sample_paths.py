@@ -15,17 +15,17 @@ _FILE = re.compile(r"(names|name_ends)(-\d+)?\.bin")
 _CHUNK = 2**20
 
 
-class Names:
+class SamplePaths:
     """The samples' paths, by id. A sample without one, such as a row of features, has "".
 
-    Erasing names writes the next generation of the files, so the last checkpoint stays whole.
+    Erasing paths writes the next generation of the files, so the last checkpoint stays whole.
     """
 
     def __init__(
         self, directory: Path | None, committed: State | None = None, generation: int = 0
     ) -> None:
         self.generation = committed["generation"] if committed else generation
-        text, ends = self._paths(directory) if directory else (None, None)
+        text, ends = self._files(directory) if directory else (None, None)
         self.text = CheckedColumn("u1", text, committed and committed["text"])
         self.ends = CheckedColumn("<i8", ends, committed and committed["ends"])
 
@@ -38,27 +38,27 @@ class Names:
         text = self.text.rows[self._start(sample) : self._start(sample + 1)].tobytes()
         return text.decode(errors="surrogateescape")
 
-    def put(self, first_id: int, names: Sequence[str]) -> None:
-        """Name consecutive samples; any before them that have no name yet get none."""
-        if not any(names):
+    def put(self, first_id: int, paths: Sequence[str]) -> None:
+        """Give consecutive samples their paths. Earlier ones that have none yet get none."""
+        if not any(paths):
             return
-        encoded = [name.encode(errors="surrogateescape") for name in names]
+        encoded = [path.encode(errors="surrogateescape") for path in paths]
         lengths = np.pad([len(name) for name in encoded], (first_id - len(self), 0))
         self.append(np.frombuffer(b"".join(encoded), np.uint8), lengths)
 
     def append(self, text: np.ndarray, lengths: np.ndarray) -> None:
-        """Add names that are given as joined UTF-8 `text`, and the byte length of each."""
+        """Add paths that are given as joined UTF-8 `text`, and the byte length of each."""
         ends = len(self.text) + lengths.cumsum()
         self.text.append(text)
         self.ends.append(ends)
 
     def rewind(self, samples: int) -> None:
-        """Drop the names of all but the first `samples`."""
+        """Drop the paths of all but the first `samples`."""
         self.ends.rewind(min(samples, len(self)))
         self.text.rewind(self._start(len(self)))
 
     def commit(self) -> State:
-        """Make the names durable, and return what a checkpoint must hold to open them again."""
+        """Make the paths durable, and return what a checkpoint must hold to open them again."""
         return {
             "text": self.text.commit(),
             "ends": self.ends.commit(),
@@ -66,19 +66,19 @@ class Names:
         }
 
     def to_plain(self) -> State:
-        """Return a copy of the names that depends on no file."""
+        """Return a copy of the paths that depends on no file."""
         lengths = np.diff(self.ends.rows, prepend=0)
         return {"text": self.text.rows.copy(), "lengths": lengths, "generation": self.generation}
 
     @classmethod
-    def from_plain(cls, plain: State) -> "Names":
+    def from_plain(cls, plain: State) -> "SamplePaths":
         """Undo `to_plain`. The result lives in RAM."""
-        names = cls(None, generation=plain["generation"])
-        names.append(plain["text"], plain["lengths"])
-        return names
+        paths = cls(None, generation=plain["generation"])
+        paths.append(plain["text"], plain["lengths"])
+        return paths
 
-    def extended(self, committed: State) -> "Names":
-        """Return these names with those that another writer has committed since."""
+    def extended(self, committed: State) -> "SamplePaths":
+        """Return these paths with those that another writer has committed since."""
         longer = copy.copy(self)
         longer.text = self.text.extended(committed["text"]["length"])
         longer.ends = self.ends.extended(committed["ends"]["length"])
@@ -87,7 +87,7 @@ class Names:
             column.verify(column.path, committed[key])
         return longer
 
-    def copy_to(self, target: "Names", without: np.ndarray | None = None) -> "Names":
+    def copy_to(self, target: "SamplePaths", without: np.ndarray | None = None) -> "SamplePaths":
         """Bring an earlier copy, or an empty one, up to date, but for the ids in `without`."""
         for start in range(len(target), len(self), _CHUNK):
             ids = np.arange(start, min(start + _CHUNK, len(self)))
@@ -97,19 +97,19 @@ class Names:
             target.append(text[np.repeat(kept, lengths)], lengths * kept)
         return target
 
-    def without(self, ids: np.ndarray, directory: Path | None) -> "Names":
-        """Return these names with those of `ids` erased, as the next generation in `directory`."""
+    def without(self, ids: np.ndarray, directory: Path | None) -> "SamplePaths":
+        """Return these paths with those of `ids` erased, as the next generation in `directory`."""
         if not any(self[sample] for sample in ids.tolist()):
             return self
-        return self.copy_to(Names(directory, generation=self.generation + 1), without=ids)
+        return self.copy_to(SamplePaths(directory, generation=self.generation + 1), without=ids)
 
     def move(self, directory: Path) -> None:
         """Follow a directory that was renamed."""
-        self.text.path, self.ends.path = self._paths(directory)
+        self.text.path, self.ends.path = self._files(directory)
 
     def remove_other_generations(self, directory: Path) -> None:
-        """Delete the files that still hold erased names."""
-        own = self._paths(directory)
+        """Delete the files that still hold erased paths."""
+        own = self._files(directory)
         for path in own[0].parent.glob("name*.bin"):
             if _FILE.fullmatch(path.name) and path not in own:
                 path.unlink()
@@ -117,7 +117,7 @@ class Names:
     def _start(self, sample: int) -> int:
         return int(self.ends.rows[sample - 1]) if sample else 0
 
-    def _paths(self, directory: Path) -> tuple[Path, Path]:
+    def _files(self, directory: Path) -> tuple[Path, Path]:
         suffix = f"-{self.generation}.bin" if self.generation else ".bin"
         return (
             directory / layout.RECORDS / f"names{suffix}",

@@ -1,0 +1,1 @@
+from tests.runs.conftest import cli, in_a_scratch_folder, paint, photos, summary, table  # noqa: F401
