@@ -95,8 +95,11 @@ def _advance_to_outlier(
     totals, squares = running_sums(sums).transpose(1, 0, 2)
     counts = np.arange(scaler.count, scaler.count + len(features), dtype=np.float64)[:, None]
     scaled = _standardise(moved, counts, totals[1:], squares[1:])
-    rows = slice(len(ahead))
-    scaled_ahead = standardise_as_next(ahead - origin, counts[rows], totals[rows], squares[rows])
+    scaled_ahead = scaled[:0]
+    if len(ahead):
+        rows = slice(len(ahead))
+        moved_ahead = ahead - origin
+        scaled_ahead = standardise_as_next(moved_ahead, counts[rows], totals[rows], squares[rows])
     if not scaler.count:
         scaled[:1], scaled_ahead[:1] = features[:1], ahead[:1]
     after = Scaler(scaler.count + len(features), origin, totals[-1], squares[-1])
