@@ -69,7 +69,7 @@ def test_a_cycle_between_subpackages_would_be_found():
 
 def test_the_commands_and_the_server_keep_out_of_a_classifiers_parts():
     parts = ("ocl_jax.learners.knn", "ocl_jax.classifier.picture", "ocl_jax.features")
-    parts += ("ocl_jax.classifier.encoder.Encoder", "ocl_jax.classifier.teaching.teach")
+    parts += ("ocl_jax.classifier.encoder", "ocl_jax.classifier.teaching.teach")
     outside = [pair for pair in our_imports() if layer(pair[0]) in ("cli", "server")]
     assert not [pair for pair in outside if pair[1].startswith(parts)]
 

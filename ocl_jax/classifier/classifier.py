@@ -3,6 +3,8 @@
 Its store, pictures and encoder are private. The commands and the server call its methods.
 """
 
+from __future__ import annotations  # or `help` would spell out ArrayLike in full
+
 import collections
 import contextlib
 import os
@@ -29,7 +31,8 @@ from ocl_jax.classifier import (
     teaching,
 )
 from ocl_jax.classifier.audit import MIN_DOUBT, Suspect, find_suspects
-from ocl_jax.classifier.encoder import Encoded, Encoder, Prepared
+from ocl_jax.classifier.batches import Encoded, Prepared
+from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.classifier.picture_finder import PictureFinder, source_of
 from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.classifier.pictures import Pictures
@@ -335,7 +338,7 @@ class Classifier:
 
     def migrate(
         self, to: str, config: ConfigDict, chosen: dict[str, Any], keep_pictures: bool = False
-    ) -> tuple["Classifier", list[Sample]]:
+    ) -> tuple[Classifier, list[Sample]]:
         """Teach every sample to a classifier with other settings. Repeating the call resumes it.
 
         Args:

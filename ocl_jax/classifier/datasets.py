@@ -11,7 +11,8 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.stream import Dataset, Features, Images
 from ocl_jax.classifier import predictions
-from ocl_jax.classifier.encoder import Encoded, Encoder
+from ocl_jax.classifier.batches import Encoded
+from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.classifier.predictions import Prediction
 from ocl_jax.classifier.teaching import last_of_each
 from ocl_jax.config import data_options

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.prefetch import prefetched
 from ocl_jax.classifier import pictures
+from ocl_jax.classifier.batches import Encoded, Prepared
 from ocl_jax.features.embedder import Embedder
 from ocl_jax.learners.knn.options import checked_features
 from ocl_jax.memory.hashes import hash_rows
@@ -20,33 +21,6 @@ from ocl_jax.models.backbone import Backbone
 from ocl_jax.storage import files, layout
 from ocl_jax.workdir.setup import Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
-
-
-class Prepared(NamedTuple):
-    """Pictures that are decoded and resized for the backbone."""
-
-    pixels: np.ndarray
-    hashes: np.ndarray
-    originals: list[Any]  # as they were given
-
-    @classmethod
-    def join(cls, parts: Sequence["Prepared"]) -> "Prepared":
-        """Return the pictures of all `parts`, in order."""
-        return cls(
-            np.concatenate([part.pixels for part in parts]),
-            np.concatenate([part.hashes for part in parts]),
-            [picture for part in parts for picture in part.originals],
-        )
-
-
-class Encoded(NamedTuple):
-    """Samples as a memory takes them."""
-
-    embeddings: np.ndarray
-    hashes: np.ndarray
-    paths: list[str]  # may be empty
-    read_file: Callable[[int], bytes] | None = None  # gives the picture at a place, to keep it
-    source: dict[str, Any] | None = None  # where the paths start from; see `picture_finder`
 
 
 class Encoder:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ocl_jax.classifier.encoder import Encoded
+from ocl_jax.classifier.batches import Encoded
 from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.store import Store

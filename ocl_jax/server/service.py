@@ -17,8 +17,8 @@ from starlette.exceptions import HTTPException
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.io.images import FORMATS
+from ocl_jax.classifier.batches import Prepared
 from ocl_jax.classifier.classifier import Classifier, NotSavedError
-from ocl_jax.classifier.encoder import Prepared
 from ocl_jax.classifier.predictions import Prediction
 from ocl_jax.classifier.teaching import Taught
 from ocl_jax.server import limits

@@ -1,5 +1,7 @@
 """The base class of ACM and Hybrid. Its methods check what users pass, and call the store."""
 
+from __future__ import annotations  # or `help` would spell out ArrayLike in full
+
 import dataclasses
 import os
 from collections.abc import Mapping

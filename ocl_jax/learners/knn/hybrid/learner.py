@@ -1,5 +1,7 @@
 """Hybrid: ACM's memory under a learned blend. docs/hybrid.md gives the method."""
 
+from __future__ import annotations  # or `help` would spell out ArrayLike in full
+
 from collections.abc import Mapping
 from typing import Any
 

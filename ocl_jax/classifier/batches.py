@@ -1,0 +1,33 @@
+"""What `Classifier.prepare` and `Classifier.encode` return: a batch on its way to the memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Prepared(NamedTuple):
+    """Pictures that are decoded and resized for the backbone."""
+
+    pixels: np.ndarray
+    hashes: np.ndarray
+    originals: list[Any]  # as they were given
+
+    @classmethod
+    def join(cls, parts: Sequence["Prepared"]) -> "Prepared":
+        """Return the pictures of all `parts`, in order."""
+        return cls(
+            np.concatenate([part.pixels for part in parts]),
+            np.concatenate([part.hashes for part in parts]),
+            [picture for part in parts for picture in part.originals],
+        )
+
+
+class Encoded(NamedTuple):
+    """Samples as a memory takes them."""
+
+    embeddings: np.ndarray
+    hashes: np.ndarray
+    paths: list[str]  # may be empty
+    read_file: Callable[[int], bytes] | None = None  # gives the picture at a place, to keep it
+    source: dict[str, Any] | None = None  # where the paths start from; see `picture_finder`
