@@ -23,8 +23,9 @@ class DataOptions:
     split: str = _option(
         "auto",
         "auto: the data's own split, else the paper's for images and none for features. "
-        "paper: a seeded 10% for test, the first 20% of the rest for pretrain. none: stream all.",
-        ("auto", "paper", "none"),
+        "paper: a seeded 10% for test, the first 20% of the rest for pretrain. none: stream all. "
+        "marked: test on the rows marked as test or validation, and stream all others.",
+        ("auto", "paper", "none", "marked"),
     )
     split_seed: int = _option(0, "Seed of the split, and of the shuffle of undated class folders.")
     order: str = _option(
@@ -73,6 +74,21 @@ class DataOptions:
         "", "Decimal mark of numbers such as 1,234: point or comma.", ("", "point", "comma")
     )
     encoding: str = _option("", "Encoding of a table that is not Unicode or Windows-1252.")
+    apostrophes: str = _option(
+        "drop",
+        "In a CSV cell such as '-20C, the apostrophe is for spreadsheets: drop it, or keep it.",
+        ("drop", "keep"),
+    )
+
+    @property
+    def reads_split(self) -> bool:
+        """Whether the split that the data gives is used."""
+        return self.split in ("auto", "marked")
+
+    @property
+    def is_for_teaching(self) -> bool:
+        """Whether no stream is scored, so that one class, or one sample a class, is no mistake."""
+        return self.split in ("none", "marked")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.options import DataOptions
 from data_pipelines.stream import SPLITS, Features, Images
 
 PRETRAIN, TRAIN, TEST = range(len(SPLITS))
@@ -97,7 +98,7 @@ def _integer_labels(values: np.ndarray, where: Where) -> Labels:
 
 
 def encode_split(
-    values: np.ndarray | pa.ChunkedArray, where: Where, notes: list[str]
+    values: np.ndarray | pa.ChunkedArray, where: Where, options: DataOptions, notes: list[str]
 ) -> np.ndarray:
     """Turn a column of split names into indexes into SPLITS."""
     indices, names = distinct(values)
@@ -109,7 +110,9 @@ def encode_split(
             f"{where(row)}: the split {names[indices[row]][:80]!r} is not pretrain, train or test. "
             "Correct it, or choose another split with --split=paper or --split=none."
         )
-    if VALIDATION in codes:
+    if options.split == "marked":
+        split[split == VALIDATION] = TEST
+    elif VALIDATION in codes:
         free = [code for code in (TEST, PRETRAIN) if code not in codes]
         if not free:
             raise InputError(

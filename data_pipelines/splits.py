@@ -61,6 +61,9 @@ def _choose_split(rows: Rows, order: np.ndarray, options: DataOptions) -> tuple[
     """Return the split of each place in `order`."""
     if options.split == "auto" and rows.split is not None:
         return rows.split[order], "as the data gives it"
+    if options.split == "marked" and rows.split is not None:
+        split = np.where(rows.split[order] == TEST, TEST, TRAIN).astype(np.int8)
+        return split, "the rows marked as test or validation are for test"
     if options.split == "paper" or (options.split == "auto" and isinstance(rows.inputs, Images)):
         groups = None if rows.groups is None else rows.groups[order]
         note = (

@@ -12,6 +12,10 @@ class BrokenImageError(InputError):
     """An image that is missing or cannot be decoded."""
 
 
+class NotErasedError(InputError):
+    """Samples that are forgotten for good, but of which something is still stored."""
+
+
 def require(condition: bool, name: str, value: object, wanted: str) -> None:
     """Refuse the `value` of the setting `name`, unless the `condition` holds.
 

@@ -6,6 +6,9 @@ MAX_PIXELS = 300_000_000  # the largest phone cameras give 200 million
 MAX_IMAGE_BYTES = 1 << 30
 MAX_FIELD_BYTES = 1 << 20
 MAX_FEATURE_WIDTH = 1 << 18  # the raw pixels of a 224 x 224 photo are 150,528
+# Of a classifier's labels:
+LABEL_CHARACTERS = 200
+CONTROL_CHARACTERS = r"\x00-\x1f\x7f-\x9f"  # none is allowed. For a regular expression's [ ]
 
 
 def check_width(width: int, source: object) -> None:

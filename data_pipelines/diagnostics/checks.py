@@ -80,7 +80,7 @@ def _not_classes(dataset: Dataset, options: DataOptions) -> str:
     alone = np.count_nonzero(np.bincount(dataset.labels) == 1) / len(classes)
     if has_fractions:
         return "measurements" if len(classes) > _MANY_CLASSES or alone > 1 / 2 else ""
-    if len(classes) <= _MANY_CLASSES or options.split == "none":  # as `learn` takes one a class
+    if len(classes) <= _MANY_CLASSES or options.is_for_teaching:
         return ""
     if len(classes) > 0.9 * rows:
         return "measurements or ids" if is_number else "ids or free text"

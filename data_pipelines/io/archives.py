@@ -148,7 +148,10 @@ def list_members(path: Path) -> Iterator[tuple[str, Member]]:
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as archive:
                 for info in archive.infolist():
-                    place = (info.header_offset, info.compress_size, info.CRC, info.compress_type)
+                    # A member that would unpack past the limit is refused by its size, unread.
+                    is_too_large = info.file_size > MAX_IMAGE_BYTES
+                    size = info.file_size if is_too_large else info.compress_size
+                    place = (info.header_offset, size, info.CRC, info.compress_type)
                     if not info.is_dir():
                         yield info.filename.removeprefix("./"), Member(path, *place)
         else:

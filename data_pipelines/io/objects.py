@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.base.prefetch import prefetched
 from data_pipelines.io import urls
 
 THREADS = 8  # transfers at once
@@ -76,9 +77,15 @@ def upload(path: Path, url: str) -> None:
 
 def delete(folder: str, names: Collection[str]) -> None:
     """Delete those of the objects with these `names`, below the URL `folder`, that exist."""
-    if names:
-        with contextlib.suppress(FileNotFoundError), _store(folder, may_be_absent=True) as store:
-            store.rm([f"{folder}/{name}" for name in names])
+
+    def delete_one(name: str) -> None:
+        url = f"{folder}/{name}"
+        with contextlib.suppress(FileNotFoundError), _store(url, may_be_absent=True) as store:
+            store.rm_file(url)
+
+    # One request each, because s3fs drops the refusals within a bulk delete.
+    for _ in prefetched(delete_one, names, THREADS):
+        pass
 
 
 @contextlib.contextmanager

@@ -45,6 +45,11 @@ def local_path(place: str | os.PathLike[str]) -> Path:
     return _copies().joinpath(scheme, *parts)
 
 
+def lasting(place: str) -> str:
+    """Return a path, a URL or "" in a form that holds in any current folder."""
+    return place if not place or is_url(place) else str(local_path(place).resolve())
+
+
 def url_of(path: Path) -> str | None:
     """Return the URL of which `path` is the copy, or None for any other path."""
     if not path.is_relative_to(root := _copies()):

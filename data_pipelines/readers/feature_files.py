@@ -84,10 +84,10 @@ def read(paths: list[Path], options: DataOptions, labelled: bool = True) -> Rows
 
     rows = _labelled_rows(features, layout, names[0], column, features.where, options)
     splits = [split_in_name(path.name) for path in paths]
-    if rows.split is not None or options.split != "auto" or not all(splits) or len({*splits}) < 2:
+    if rows.split is not None or not options.reads_split or not all(splits) or len({*splits}) < 2:
         return rows
     notes = list(rows.notes)
-    codes = encode_split(pa.chunked_array([splits]), lambda part: str(paths[part]), notes)
+    codes = encode_split(pa.chunked_array([splits]), lambda part: str(paths[part]), options, notes)
     return dataclasses.replace(rows, split=np.repeat(codes, features.lengths), notes=tuple(notes))
 
 
@@ -145,8 +145,8 @@ def _labelled_rows(
     timestamps = split = groups = order = tasks = None
     if "timestamps" in has and options.time_column != "none":
         timestamps = parse_times(column("timestamps"), where, options, notes)
-    if "split" in has and options.split == "auto" and options.split_column != "none":
-        split = encode_split(column("split"), where, notes)
+    if "split" in has and options.reads_split and options.split_column != "none":
+        split = encode_split(column("split"), where, options, notes)
     if "group" in has and options.group_column != "none":
         groups = encode_groups(column("group"), split, where)
     if "task" in has and options.task_column != "none":

@@ -52,7 +52,7 @@ def of_classes(
             f"{tree.path}: its only subfolder would be the only class. "
             f"For the classes inside it, use {inner}--class_level=2."
         ]
-    if is_one and options.split != "none":  # `learn` may well teach one class
+    if is_one and not options.is_for_teaching:
         advice = table_advice(tree, files) or "Give each class a folder."
         return [
             f"{tree.path}: {classes[0]!r} would be the only class, and score 100%. "

@@ -56,7 +56,7 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
     warnings = folder_warnings.of_classes(tree, files, paths, folders, depth, options, notes)
     if split_level is not None:
         parts = [split_in_name(home[split_level]) for home in folders]
-        split = encode_split(pa.chunked_array([parts]), where, notes)
+        split = encode_split(pa.chunked_array([parts]), where, options, notes)
         warnings[:0] = folder_warnings.of_splits(tree, folders, split, split_level, depth, options)
     above = [level for level in varied if not _are_splits(folders, level)]
     if options.task_level or above:

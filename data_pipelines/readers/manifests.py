@@ -56,7 +56,7 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
     if "time" in roles:
         timestamps = parse_times(_times(table, roles["time"], options), table.where, options, notes)
     if "split" in roles:
-        split = encode_split(table.columns[roles["split"]], table.where, notes)
+        split = encode_split(table.columns[roles["split"]], table.where, options, notes)
     if "group" in roles:
         groups = encode_groups(table.columns[roles["group"]], split, table.where)
     if "task" in roles:
@@ -81,7 +81,7 @@ def _find_roles(
 ) -> dict[str, int]:
     wanted = ["path"] * (may_have_paths and not options.feature_columns)
     if labelled:
-        wanted += ["label", "time", "group", "task"] + ["split"] * (options.split == "auto")
+        wanted += ["label", "time", "group", "task"] + ["split"] * options.reads_split
     roles = columns.find_roles(table, options, wanted)
     if labelled and "label" not in roles:
         raise InputError(

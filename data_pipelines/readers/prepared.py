@@ -95,7 +95,9 @@ def read(folder: Path, options: DataOptions) -> Rows:
     is_ours = (folder / INDEX_FILE.format(split="train")).exists()
     split = None
     if is_ours or len(tables) > 1:
-        codes = encode_split(pa.chunked_array([list(tables)]), lambda _: str(folder), notes)
+        codes = encode_split(
+            pa.chunked_array([list(tables)]), lambda _: str(folder), options, notes
+        )
         split = np.repeat(codes, [len(part) for part in tables.values()])
     timestamps = table["timestamp"].to_numpy() if "timestamp" in table.column_names else None
     merged = options.split != "auto" and timestamps is not None

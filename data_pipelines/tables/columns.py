@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
-from data_pipelines.tables.text import Table, read_header, read_text
+from data_pipelines.tables.text import Table, read_header, read_text, without_apostrophes
 
 # For each part, names in falling order of certainty. Two matches of one rank are ambiguous.
 _NAMES = {
@@ -55,7 +55,8 @@ def read_table(path: Path, options: DataOptions, also_known: Sequence[str] = ())
         with arrow_errors(path):
             table = parquet.ParquetFile(path).read() if is_parquet(path) else json.read_json(path)
         return from_arrow(path, table)
-    return read_text(path, _header_scorer(options, also_known), options.encoding)
+    text = read_text(path, _header_scorer(options, also_known), options.encoding)
+    return without_apostrophes(text) if options.apostrophes == "drop" else text
 
 
 def header_has(path: Path, options: DataOptions, roles: Sequence[str]) -> bool:

@@ -109,6 +109,17 @@ def read_header(
         return _find_header(_head(file), score_header, path)[2]
 
 
+def without_apostrophes(table: Table) -> Table:
+    """Drop the apostrophe that keeps a spreadsheet from running a cell such as '-20C or '=x."""
+    columns = [
+        pc.replace_substring_regex(column, r"^'('*[-=+@])", r"\1")
+        if pc.any(pc.starts_with(column, "'")).as_py()
+        else column
+        for column in table.columns
+    ]
+    return dataclasses.replace(table, columns=columns)
+
+
 def _left_out(why: str, rows: list[int]) -> list[str]:
     return [f"Lines left out {why}: {len(rows):,}, from row {rows[0]}."] if rows else []
 

@@ -29,5 +29,5 @@ class Encoded(NamedTuple):
     embeddings: np.ndarray
     hashes: np.ndarray
     paths: list[str]  # may be empty
-    read_file: Callable[[int], bytes] | None = None  # gives the picture at a place, to keep it
+    picture_at: Callable[[int], Any] | None = None  # gives the picture at a place, to keep it
     source: dict[str, Any] | None = None  # where the paths start from; see `picture_finder`

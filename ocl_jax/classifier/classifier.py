@@ -7,6 +7,7 @@ from __future__ import annotations  # or `help` would spell out ArrayLike in ful
 
 import collections
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from data_pipelines.base.errors import InputError, whole_number
+from data_pipelines.io import urls
 from data_pipelines.stream import Dataset, Features
 from ocl_jax.classifier import (
     creation,
@@ -27,22 +29,27 @@ from ocl_jax.classifier import (
     migration,
     pictures,
     predictions,
+    readings,
     selection,
     teaching,
 )
 from ocl_jax.classifier.audit import MIN_DOUBT, Suspect, find_suspects
 from ocl_jax.classifier.batches import Encoded, Prepared
-from ocl_jax.classifier.encoder import Encoder
-from ocl_jax.classifier.picture_finder import PictureFinder, source_of
+from ocl_jax.classifier.encoder import SPARE, Encoder
+from ocl_jax.classifier.importing import Import
+from ocl_jax.classifier.picture_finder import PictureFinder
 from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.classifier.pictures import Pictures
 from ocl_jax.classifier.predictions import Prediction, Sample
+from ocl_jax.classifier.readings import Readings
 from ocl_jax.config import data_options
 from ocl_jax.distributed import interrupts
 from ocl_jax.features import feature_cache
 from ocl_jax.learners.knn.base import Directory, as_path
 from ocl_jax.learners.knn.store import Store
-from ocl_jax.learners.knn.vocabulary import Label
+from ocl_jax.learners.knn.vocabulary import Label, Vocabulary
+from ocl_jax.storage import layout, mirror
+from ocl_jax.storage.plain import State
 from ocl_jax.workdir.journal import SafePoints
 from ocl_jax.workdir.workdir import Workdir
 
@@ -79,6 +86,9 @@ class Classifier:
         self._encoder = Encoder.read(place)
         self._pictures = PictureStore(self._store)
         self._finder = PictureFinder(self._store, self._encoder.setup, self._pictures)
+        self._store.finish_erasure(self._drop_cached_features)
+        if not read_only:
+            self._pictures.sweep()
 
     # Opening.
 
@@ -100,10 +110,8 @@ class Classifier:
             method: "hybrid" or "acm".
             keep_pictures: Store each taught picture, so that it can be shown and migrated.
         """
-        config = creation.new_config(
-            workdir=directory, backbone=backbone, resolution=resolution, method=method
-        )
-        encoder = creation.create(config, keep_pictures)
+        chosen = {"backbone": backbone, "resolution": resolution, "method": method}
+        encoder = creation.create(Workdir.open(directory), chosen, keep_pictures)
         classifier = cls(directory)
         classifier._encoder.backbone = encoder.backbone  # so that it is not loaded twice
         return classifier
@@ -116,24 +124,24 @@ class Classifier:
     @classmethod
     def open_or_create(
         cls,
-        config: ConfigDict,
+        directory: Directory,
         chosen: dict[str, Any],
         keep_pictures: bool = False,
         dataset: Dataset | None = None,
     ) -> Self:
-        """Open the classifier in the work directory of `config`, making it if there is none.
+        """Open the classifier in `directory`, making it if there is none.
 
         Args:
-            config: Describes a new one.
-            chosen: The settings that the user named, which an existing one must have.
+            directory: A path or a URL.
+            chosen: By config key, the settings that the user named. An existing one must have them.
             keep_pictures: Whether a new one keeps its pictures.
             dataset: If it holds features, a new one takes such rows instead of pictures.
         """
-        workdir = Workdir.open(config.workdir)
+        workdir = Workdir.open(directory)
         if not workdir.checkpoints.newest():
-            config.method = chosen.get("method", creation.DEFAULT_METHOD)
+            lookup.check_new_labels(Vocabulary(), dataset.classes if dataset else [])
             features = dataset.inputs if dataset and isinstance(dataset.inputs, Features) else None
-            creation.create(config, keep_pictures, features)
+            creation.create(workdir, chosen, keep_pictures, features)
             logging.info("Started a new classifier in %s.", workdir.path)
         classifier = cls(workdir.path)
         classifier.refuse_other_settings(chosen)
@@ -141,7 +149,14 @@ class Classifier:
 
     def refuse_other_settings(self, chosen: dict[str, Any]) -> None:
         """Raise `InputError` unless the classifier was made with these `chosen` config values."""
-        creation.refuse_other_settings(self._encoder.setup, chosen)
+        creation.refuse_other_settings(self._encoder.setup, self._store.arguments(), chosen)
+
+    def opened_again(self) -> Classifier:
+        """Return a second object for the same directory. It shares only the backbone."""
+        assert self._store.directory
+        other = Classifier(self._store.directory.path, self.read_only)
+        other._encoder = self._encoder
+        return other
 
     # What it holds.
 
@@ -287,144 +302,163 @@ class Classifier:
 
     def teach(self, encoded: Encoded, labels: ArrayLike) -> teaching.Taught:
         """Learn what `encode` returned, and tell of each sample whether it was new."""
-        return teaching.teach(self._store, self._pictures, encoded, labels)
+        self._check_labels(labels)
+        with self.transaction():
+            return teaching.teach(self._store, self._pictures, encoded, labels)
 
-    def learn_dataset(self, dataset: Dataset, config: ConfigDict) -> collections.Counter[str]:
-        """Learn the `dataset` of `config` and save; count the new, corrected, known and broken.
+    def learn_dataset(
+        self, dataset: Dataset, config: ConfigDict, overwrite: bool = False
+    ) -> collections.Counter[str]:
+        """Apply what has changed in the `dataset` of `config`, save, and score its test rows.
 
-        What is known is skipped, so repeating the call resumes it.
+        Repeating the call resumes it. With `overwrite`, the dataset wins over earlier decisions.
+
+        Returns:
+            The counts of `Import` and of `Lessons.score`, and that of the "broken" rows.
         """
-        self._store.check_writable()
-        with self._store.reading() as snapshot:
+        with self._store.transaction() as snapshot:  # which keeps other writers out meanwhile
+            self._store.check_writable()
             classes = lookup.like_known_labels(snapshot.vocabulary, dataset.classes)
-        lessons = datasets.Lessons(self._encoder, dataset, classes, config, source_of(config))
-        counts = collections.Counter(broken=lessons.broken, known=lessons.repeated)
-        with self._long_job("learn", len(lessons), config) as did:
-            for encoded, truth in lessons:
-                counts.update(self.teach(encoded, truth).outcomes)
-                did(len(truth))
-        return counts
+            self._check_labels(classes)
+            forgotten = Readings.of(snapshot).forgotten(snapshot)
+            unwanted = (
+                forgotten[:0]
+                if overwrite
+                else forgotten[snapshot.memory.find_copies(forgotten) < 0]
+            )
+            lessons = datasets.Lessons(self._encoder, dataset, classes, config, unwanted)
+            self.note_cache(config.cache_dir)
+        source = readings.digest(lessons.source["data"])
+        job = Import(self._store, self._pictures, source, lessons.hashes, lessons.labels, overwrite)
+        with self._long_job("learn", len(lessons.hashes), config) as did:
+            for places in lessons.batches():
+                job.apply(places, lessons.encode, lessons.picture_at)
+                did(len(places))
+        job.counts.update(broken=lessons.broken, known=lessons.repeated)
+        return job.counts + lessons.score(self._store)
 
     def relabel(self, ids: ArrayLike, label: Label) -> None:
         """Give the samples with these `ids` another `label`, old or new. They keep their ids."""
+        self._check_labels(label)
         self._store.relabel(ids, label)
 
     def rename(self, old: Label, new: Label) -> None:
         """Call the class `old` by the name `new`. If there is such a class, the two are merged."""
+        self._check_labels(new)
         self._store.rename(old, new)
 
     def forget(self, ids: ArrayLike) -> None:
-        """Remove the samples with these `ids` from every later prediction.
+        """Remove the samples with these `ids`, and their copies, from every later prediction.
 
-        `save(compact=True)` erases them from disk.
+        The next `save` erases them from the directory and from the feature cache.
         """
-        self._store.forget(ids)
+        with self._store.transaction() as snapshot:
+            given = self._store.checked_ids(ids)
+            self._store.forget(teaching.with_copies(snapshot.log, given))
 
-    def drop_cached_features(self, cache_dir: str = "") -> int:
-        """Remove forgotten samples from the feature cache, and return how many rows went."""
-        with self._store.reading() as snapshot:
-            hashes = snapshot.log.forgotten_hashes()
-        return feature_cache.drop_features(self._encoder.cache_dir(cache_dir), hashes)
+    def forget_evicted(self) -> None:
+        """Forget whatever is gone already, so that the next `save` clears it from the cache too."""
+        with self._store.transaction() as snapshot:
+            self._store.forget(snapshot.log.forgotten)
+
+    def note_cache(self, cache_dir: str) -> None:
+        """Remember a feature cache that may hold its photos, so that forgetting reaches it."""
+        if cache_dir and self.takes_images:
+            teaching.note(self._store, "caches", [urls.lasting(cache_dir)])
 
     def keep_pictures(self) -> None:
         """Store each picture that is taught from now on."""
+        if not self.takes_images:
+            raise InputError("A classifier of features has no pictures to keep.")
         self._pictures.begin()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """Make the changes in the block one: after an exception, none has happened."""
-        with self._store.transaction():
-            yield
+        try:
+            with self._store.transaction():
+                yield
+        except BaseException:
+            self._pictures.sweep()
+            raise
 
     def migrate(
-        self, to: str, config: ConfigDict, chosen: dict[str, Any], keep_pictures: bool = False
-    ) -> tuple[Classifier, list[Sample]]:
-        """Teach every sample to a classifier with other settings. Repeating the call resumes it.
+        self,
+        to: str,
+        config: ConfigDict,
+        chosen: dict[str, Any],
+        keep_pictures: bool = False,
+        overwrite: bool = False,
+        skip_missing: bool = False,
+    ) -> tuple[Classifier, migration.Migrated]:
+        """Teach every sample to a classifier with other settings; on a repeat, what has changed.
 
         Args:
             to: The new classifier's directory.
             config: Its `data`, if any, is another place to look for the pictures.
             chosen: The settings in which the new one differs.
             keep_pictures: Keep them in the new one, also if this one does not.
-
-        Returns:
-            The new classifier, and the samples that are left out because their pictures are gone.
+            overwrite: Let this one win over what was decided in the new one.
+            skip_missing: Leave out the samples whose pictures are gone, instead of refusing.
         """
         if not self.takes_images:
             raise InputError(f"{config.workdir} holds features, which no backbone can embed again.")
         if config.data:
             self._finder.look_in(config.data, data_options(config))
-        new = Classifier(migration.target_for(self._store, self._encoder.setup, to, chosen))
+        job = migration.Migration(self._store, self._finder, skip_missing)
+        new = Classifier(job.target(self._encoder.setup, to, chosen))
         new.refuse_other_settings(chosen)
         if keep_pictures or self.keeps_pictures:
             new.keep_pictures()
-        ids = migration.distinct_samples(self._store)
-        gone = []
-        with new._long_job("migrate", len(ids), config) as did:
-            teaching.note_sources(new._store, self._finder.sources())
-            for block in migration.blocks(ids):
-                unknown = migration.carry_labels(self._store, block, new._store)
-                gone += new._learn_again(unknown, self._finder)
-                did(len(block))
-        return new, gone
-
-    def _learn_again(self, samples: list[Sample], finder: PictureFinder) -> list[Sample]:
-        """Learn another classifier's `samples`, and return those whose pictures are gone."""
-        found = {}
-        for sample in samples:
-            if (picture := finder.picture_of(sample.id)) is not None:
-                found[sample] = picture
-        if found:
-            encoded = self.encode(found.values())._replace(paths=[each.path for each in found])
-            self.teach(encoded, [each.label for each in found])
-        return [sample for sample in samples if sample not in found]
+        with new._long_job("migrate", len(job), config) as did:
+            return new, job.apply(new._store, new._pictures, new.encode, overwrite, did)
 
     # Saving.
 
     def save(
         self, directory: Directory | None = None, compact: bool = False, weights: bool = False
     ) -> None:
-        """Save what is new, and erase the kept pictures of forgotten samples.
+        """Save what is new, and then erase what is forgotten.
 
         Args:
             directory: An empty directory or an earlier copy, to copy to. None saves in place.
-            compact: Also erase the vectors, hashes and paths of forgotten samples.
+            compact: Also win back the space that forgotten samples took.
             weights: Store the backbone's weights too, so that opening needs no network.
         """
+        self._save(as_path(directory), compact, weights, on_commit=lambda: None)
 
-        def write_files(path: Path) -> None:
-            target = Workdir(path)
-            is_own = self._store.directory is not None and self._store.directory.path == path
-            if not (is_own and target.config.exists() and target.embedder.exists()):
-                self._encoder.write(target)
-            if weights:
-                self._encoder.write_weights(target)
-            self._pictures.save(path)
-
-        self._store.save(as_path(directory), compact, write_files)
-
-    def apply_and_save(self, changes: Sequence[Callable[[], Any]]) -> list[Any]:
+    def apply_and_save(
+        self, changes: Sequence[Callable[[Classifier], Any]], on_commit: Callable[[], None]
+    ) -> list[Any]:
         """Make several users' `changes` on top of the last save, and save them all at once.
 
-        No other thread sees a change before it is saved.
+        Args:
+            changes: Each is called with this classifier.
+            on_commit: Is called if a forgetting is saved, before its slow erasure.
 
         Returns:
             What each change returned. One that raised `InputError` is undone, and gives the error.
 
         Raises:
             InputError: Another writer is at work.
-            NotSavedError: Nothing has changed, because saving failed.
+            NotSavedError: Saving failed, and the classifier is as it was last saved.
         """
         with self._store.lock:
             self.refresh()
             self._store.check_writable()
             try:
-                results = [self._attempt(change) for change in changes]
-                self._save_and_release()
+                with self._store.transaction():
+                    results = [self._attempt(change) for change in changes]
+                self._save_and_release(on_commit)
             except Exception as error:
-                self._store.revert()
+                self.revert()
                 raise NotSavedError from error
         return results
+
+    def revert(self) -> None:
+        """Drop the unsaved changes, as after a save that failed."""
+        self._store.revert()
+        self._pictures.sweep()
 
     def refresh(self) -> None:
         """Take in what another writer has saved since this object was opened or refreshed."""
@@ -437,16 +471,60 @@ class Classifier:
         """Save any unsaved changes, also after an exception, and let other writers in."""
         self._save_and_release()
 
-    def _save_and_release(self) -> None:
+    def _save_and_release(self, on_commit: Callable[[], None] = lambda: None) -> None:
         with self._store.lock:
             if self._store.directory and not self._store.is_saved:
-                self.save()
-            self._store.save_and_release()
+                self._save(None, compact=False, weights=False, on_commit=on_commit)
+            self._store.release()
 
-    def _attempt(self, change: Callable[[], Any]) -> Any:
+    def _save(
+        self, path: Path | None, compact: bool, weights: bool, on_commit: Callable[[], None]
+    ) -> None:
+        def erase_elsewhere(hashes: np.ndarray) -> None:
+            on_commit()
+            self._drop_cached_features(hashes)
+
+        own = self._store.directory
+        had_report = own is not None and (own.path / layout.REPORT).exists()
+        write_files = functools.partial(self._write_files, weights=weights)
+        self._store.save(path, compact, write_files, erase_elsewhere)
+        if own and had_report and not (own.path / layout.REPORT).exists():  # it showed a photo
+            from ocl_jax.report import page
+
+            page.write_report([own.path], own.path)
+            mirror.lock_and_publish(own.path)
+
+    def _write_files(self, path: Path, weights: bool) -> State:
+        """Write in `path` what goes with the memory, and return what its metadata gains."""
+        target = Workdir(path)
+        is_own = self._store.directory is not None and self._store.directory.path == path
+        with self._store.reading() as snapshot:
+            metadata = Readings.of(snapshot).of_living(snapshot).to_metadata()
+            if not (is_own and target.config.exists() and target.embedder.exists()):
+                self._encoder.write(target)
+            if not (is_own and SPARE in snapshot.metadata):
+                metadata |= self._encoder.spare_copy(target)
+            if weights:
+                self._encoder.write_weights(target)
+            return metadata | self._pictures.save(path, snapshot)
+
+    def _drop_cached_features(self, hashes: np.ndarray) -> None:
+        """Remove photos from every feature cache that this classifier is known to have used."""
+        if not (self.takes_images and len(hashes)):
+            return
+        with self._store.reading() as snapshot:
+            noted = snapshot.metadata.get("caches", [])
+        for cache_dir in {"", self._encoder.cache_dir(""), *noted}:
+            feature_cache.drop_features(cache_dir, hashes)
+
+    def _check_labels(self, labels: ArrayLike) -> None:
+        with self._store.reading() as snapshot:
+            lookup.check_new_labels(snapshot.vocabulary, labels)
+
+    def _attempt(self, change: Callable[[Classifier], Any]) -> Any:
         try:
-            with self._store.transaction():
-                return change()
+            with self.transaction():
+                return change(self)
         except InputError as error:
             return error
 
@@ -465,4 +543,8 @@ class Classifier:
                 bar.update(count)
                 safe_point()
 
-            yield did
+            try:
+                yield did
+            except BaseException:
+                self._pictures.sweep()
+                raise

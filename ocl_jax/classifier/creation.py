@@ -6,10 +6,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
 from data_pipelines.stream import Features
 from ocl_jax import config as configs
 from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.classifier.picture_store import PictureStore
+from ocl_jax.classifier.readings import Readings
 from ocl_jax.features.embedder import Embedder
 from ocl_jax.learners.knn.acm import ACM
 from ocl_jax.learners.knn.base import CONFIG_KEYS, MemoryLearner
@@ -19,51 +21,55 @@ from ocl_jax.models.pretrained import lasting_name
 from ocl_jax.workdir.setup import Resolved, Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
 
-DEFAULT_METHOD = "hybrid"
+_DEFAULT_METHOD = "hybrid"
 _LEARNERS: dict[str, Any] = {"hybrid": Hybrid, "acm": ACM}
 RANKERS = {kind.__name__: kind.ranker_class for kind in (ACM, Hybrid)}  # by their stored name
-
-
-def new_config(**settings: Any) -> ConfigDict:
-    """Return the config of a new classifier, with these `settings` in place of the defaults."""
-    config = configs.general_config()
-    configs.update(config, {"method": DEFAULT_METHOD, **settings})
-    return configs.checked(config)
+BACKBONE_KEYS = ("backbone", "resolution", "preprocessing", "precision")
 
 
 def create(
-    config: ConfigDict,
-    keep_pictures: bool,
+    workdir: Workdir,
+    chosen: dict[str, Any],
+    keep_pictures: bool = False,
     features: Features | None = None,
     migrated_from: str | None = None,
 ) -> Encoder:
-    """Save an empty classifier in the `config`'s work directory, and return its encoder.
+    """Save an empty classifier in `workdir`, and return its encoder.
 
     Args:
-        config: Gives the method, its settings and the backbone.
+        workdir: Holds nothing yet.
+        chosen: By config key, the settings that differ from the defaults.
         keep_pictures: Whether it keeps the pictures that it is taught.
         features: Rows like those that it takes; None if it takes pictures.
         migrated_from: The directory of the classifier whose samples it is to get, if any.
     """
-    if config.method not in _LEARNERS:
+    config = configs.general_config()
+    configs.update(
+        config, {"method": _DEFAULT_METHOD, **chosen, "workdir": urls.shown(workdir.path)}
+    )
+    config.cache_dir = urls.lasting(config.cache_dir)
+    if configs.checked(config).method not in _LEARNERS:
         methods = " or ".join(_LEARNERS)
         raise InputError(f"A classifier's method is {methods}, not {config.method!r}.")
-    workdir = Workdir.open(config.workdir)
     _refuse_if_used(workdir)
-    encoder = _new_encoder(config, features, migrated_from)
+    if features is not None:
+        _refuse_backbone_settings(chosen)
+    encoder = _new_encoder(config, "scale" in chosen, features, migrated_from)
     arguments = {key: encoder.setup.config[key] for key in CONFIG_KEYS}
     learner: MemoryLearner = _LEARNERS[config.method](
         dim=encoder.embedder.width, directory=workdir.path, **arguments
     )
     store = learner.store
-    store.check_writable()
-    try:
+    with store.transaction():
+        store.check_writable()
         encoder.write(workdir)
         if keep_pictures and encoder.takes_images:
             PictureStore(store).begin()
+        store.set_metadata(**Readings(first_id=0).to_metadata(), **encoder.spare_copy(workdir))
+    try:
         store.save()
     finally:
-        store.save_and_release()
+        store.release()
     return encoder
 
 
@@ -87,20 +93,38 @@ def refuse_unless_classifier(workdir: Workdir) -> None:
         )
 
 
-def refuse_other_settings(setup: Setup, chosen: dict[str, Any]) -> None:
-    """Raise `InputError` unless the `chosen` config values are those of `setup`."""
+def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[str, Any]) -> None:
+    """Raise `InputError` unless the `chosen` settings are those of `setup`.
+
+    One may also name what "auto" came to, which is among the memory's `arguments`.
+    """
+    if setup.resolved.data_kind != "images":
+        _refuse_backbone_settings(chosen)
+    stored = dict(configs.leaves(setup.config))
+    resolved = dict(configs.leaves(arguments))
+    resolved |= {"method": method_of(setup), "precision": setup.resolved.precision}
     for key, value in chosen.items():
-        stored = setup.config[key]
-        spellings = (value, lasting_name(value)) if key == "backbone" else (value,)
-        if stored not in spellings:
+        given = lasting_name(value) if key == "backbone" else value
+        is_automatic = (key, value) == ("metric", "auto")
+        if (
+            key != "cache_dir"
+            and not is_automatic
+            and given not in (stored[key], resolved.get(key))
+        ):
             raise InputError(
-                f"The classifier has {key} {stored!r}, not {value!r}. Leave the flag out, "
+                f"The classifier has {key} {stored[key]!r}, not {value!r}. Leave the flag out, "
                 "or make a new one from it with `ocl-jax migrate`."
             )
 
 
+def _refuse_backbone_settings(chosen: dict[str, Any]) -> None:
+    for key in chosen:
+        if key.partition(".")[0] in BACKBONE_KEYS:
+            raise InputError(f"A classifier of features has no {key}. Leave the flag out.")
+
+
 def _new_encoder(
-    config: ConfigDict, features: Features | None, migrated_from: str | None
+    config: ConfigDict, is_scale_chosen: bool, features: Features | None, migrated_from: str | None
 ) -> Encoder:
     """Return an encoder with no embedder: a classifier has no pretrain split to fit one on."""
     settings = config.to_dict()
@@ -114,7 +138,7 @@ def _new_encoder(
 
     backbone = backbone_of(config, config.precision)
     settings["backbone"] = lasting_name(config.backbone)
-    if backbone.parameters:
+    if backbone.parameters and not is_scale_chosen:
         # People teach class by class, which misleads an online scaler. A network needs none.
         settings["scale"] = False
     resolved = resolved.with_backbone(config.backbone, backbone)

@@ -1,7 +1,8 @@
 """Predicting and teaching a dataset at a time, through the feature cache."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import collections
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from absl import logging
@@ -9,14 +10,15 @@ from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.load import load, load_unlabelled
-from data_pipelines.stream import Dataset, Features, Images
+from data_pipelines.stream import Dataset, Features, Images, Split
 from ocl_jax.classifier import predictions
 from ocl_jax.classifier.batches import Encoded
 from ocl_jax.classifier.encoder import Encoder
+from ocl_jax.classifier.picture_finder import source_of
 from ocl_jax.classifier.predictions import Prediction
+from ocl_jax.classifier.readings import Readings
 from ocl_jax.classifier.teaching import last_of_each
 from ocl_jax.config import data_options
-from ocl_jax.evaluation import loop
 from ocl_jax.features import extraction, streams
 from ocl_jax.features.image_index import ImageIndex
 from ocl_jax.learners.knn.options import checked_features
@@ -38,23 +40,29 @@ class Answer(NamedTuple):
     is_taught: bool = False
 
 
-def load_every_row(config: ConfigDict, strict: bool = True) -> Dataset:
-    """Return the labelled data of `config`, all in the train split. `strict` is that of `load`.
+def load_to_learn(config: ConfigDict) -> Dataset:
+    """Return the labelled data of `config`. Its test split is scored, and the rest learned."""
+    split = config.dataset.split
+    if config.remember == "all" and split not in ("auto", "none"):
+        raise InputError(f"--remember=all takes every row, which --split={split} does not.")
+    if split == "auto":
+        split = "none" if config.remember == "all" else "marked"
+    return _load(config, split, strict=True)
 
-    A table gives the columns that the classifier in the work directory knows, if there is one.
-    """
+
+def _load(config: ConfigDict, split: str, strict: bool) -> Dataset:
+    """A table gives the columns that the work directory's classifier knows, if there is one."""
     if not config.data:
         raise InputError("No data was given. Add --data, such as a folder of class folders.")
     setup = Workdir.open(config.workdir).stored_setup()
     columns = setup.resolved.feature_names if setup else ()
-    options = data_options(config, split="none")
-    return load(config.data, options, columns=columns, strict=strict)
+    return load(config.data, data_options(config, split=split), columns=columns, strict=strict)
 
 
 def true_labels(config: ConfigDict) -> dict[str | int, str]:
     """Return the labels of the data of `config` as text, by `Answer.name`, if it has any."""
     try:
-        dataset = load_every_row(config, strict=False)
+        dataset = _load(config, "none", strict=False)
     except InputError as error:
         logging.debug("Not scored: %s", error)
         return {}
@@ -94,18 +102,18 @@ def predict(store: Store, encoder: Encoder, config: ConfigDict) -> Iterator[Answ
 
 
 class Lessons:
-    """A dataset's rows in batches to teach: each an `Encoded`, and its labels.
-
-    Making one embeds every image. An input that comes several times is given once, at its last row.
+    """A dataset's rows to teach, and those to score. Making one embeds every image.
 
     Args:
         encoder: The classifier's.
-        dataset: From `load_every_row`.
+        dataset: From `load_to_learn`.
         classes: The label of each of the dataset's classes.
-        config: Names the feature cache, and the share of images that may be broken.
-        source: Where the dataset's paths start from.
+        config: Names the data, the feature cache, and the share of images that may be broken.
+        unwanted: The hashes of forgotten photos, whose features must not return to the cache.
 
     Attributes:
+        hashes: Of the samples to teach. An input that comes several times is there once.
+        labels: Theirs, each as at its last row.
         broken: The number of rows that are left out for a missing or broken image.
         repeated: The number that are left out because their input comes again.
     """
@@ -116,38 +124,71 @@ class Lessons:
         dataset: Dataset,
         classes: Sequence[Label],
         config: ConfigDict,
-        source: dict[str, Any],
+        unwanted: np.ndarray,
     ) -> None:
         for note in dataset.notes:
             if not note.startswith("Split:"):
                 logging.info("%s", note)
-        self._classes = np.array(classes, object)
-        self._source = source
+        self.source = source_of(config)
+        self._dataset, self._classes, self._unwanted = dataset, np.array(classes, object), unwanted
         self._width = encoder.embedder.width
-        self._stream = _good_rows(encoder, dataset, config)
-        blocks = loop.read_blocks(self._stream, np.arange(len(self._stream)), _BLOCK)
-        self._positions = last_of_each(np.concatenate([block.hashes for block in blocks]))
-        self.broken = len(dataset.labels) - len(self._stream)
-        self.repeated = len(self._stream) - len(self._positions)
+        self._features, rows = _good_rows(encoder, dataset, config, set(unwanted.tolist()))
+        self._load = streams.feature_loader(self._features, encoder.embedder)
+        self._test_rows = rows["test"]
 
-    def __len__(self) -> int:
-        return len(self._positions)
+        to_teach = np.concatenate([rows["pretrain"], rows["train"]])
+        if not len(to_teach):
+            raise InputError(f"Every image of {config.data} is missing or broken.")
+        hashes = self._hashes_of(to_teach)
+        distinct = last_of_each(hashes)
+        self._rows, self.hashes = to_teach[distinct], hashes[distinct]
+        self.labels = self._classes[dataset.labels[self._rows]]
+        self.broken = len(dataset.labels) - len(to_teach) - len(self._test_rows)
+        self.repeated = len(to_teach) - len(distinct)
 
-    def __iter__(self) -> Iterator[tuple[Encoded, np.ndarray]]:
-        for start in range(0, len(self), _BLOCK):
-            positions = self._positions[start : start + _BLOCK]
-            yield self._encoded(positions), self._classes[self._stream.labels[positions]]
+    def batches(self) -> list[np.ndarray]:
+        """Return the places among `hashes`, as many at a time as are taught together."""
+        return _blocks(np.arange(len(self.hashes)))
 
-    def _encoded(self, positions: np.ndarray) -> Encoded:
-        block = self._stream.read(positions)
-        embeddings = checked_features(block.inputs, self._width)
-        paths = self._stream.names(positions)
-        encoded = Encoded(embeddings, block.hashes, paths, source=self._source)
-        images = self._stream.dataset.inputs
-        if not isinstance(images, Images):
+    def encode(self, places: np.ndarray) -> Encoded:
+        """Return the samples at these `places`."""
+        rows, inputs = self._rows[places], self._dataset.inputs
+        embeddings, hashes = self._load(rows)
+        encoded = Encoded(checked_features(embeddings, self._width), hashes, [], source=self.source)
+        if isinstance(inputs, Features):
             return encoded
-        rows = self._stream.rows[positions]
-        return encoded._replace(read_file=lambda place: images.read(int(rows[place])))
+        paths = inputs.names(rows)
+        return encoded._replace(paths=paths, picture_at=lambda row: self.picture_at(places[row]))
+
+    def picture_at(self, place: int) -> bytes | None:
+        """Return the file of the sample at a `place`; None for a row of features."""
+        inputs = self._dataset.inputs
+        return inputs.read(int(self._rows[place])) if isinstance(inputs, Images) else None
+
+    def score(self, store: Store) -> collections.Counter[str]:
+        """Count the test rows: "held_out" in all, "scored" if never taught, and "right"."""
+        counts = collections.Counter(held_out=len(self._test_rows))
+        for rows in _blocks(self._test_rows):
+            hashes = self._hashes_of(rows)
+            with store.reading() as snapshot:
+                is_taught = snapshot.memory.find_copies(hashes) >= 0
+            rows = rows[~is_taught & ~np.isin(hashes, self._unwanted)]
+            embeddings, hashes = self._load(rows)
+            with store.reading() as snapshot:
+                found = snapshot.predict(checked_features(embeddings, self._width), hashes, None)
+                names = Readings.of(snapshot).present_names(snapshot)
+            truth = [names.get(label, label) for label in self._classes[self._dataset.labels[rows]]]
+            counts.update(scored=len(rows), right=int((found == np.array(truth, object)).sum()))
+        return counts
+
+    def _hashes_of(self, rows: np.ndarray) -> np.ndarray:
+        if isinstance(self._features, extraction.CachedFeatures):
+            return self._features.hashes[rows]
+        return np.concatenate([self._load(block)[1] for block in _blocks(rows)])
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)]
 
 
 def _names(inputs: Images | Features, rows: np.ndarray) -> Sequence[str | int]:
@@ -155,7 +196,7 @@ def _names(inputs: Images | Features, rows: np.ndarray) -> Sequence[str | int]:
 
 
 def _extractor(
-    encoder: Encoder, inputs: Images | Features, cache_dir: str
+    encoder: Encoder, inputs: Images | Features, cache_dir: str, unwanted: Container[int] = ()
 ) -> extraction.Extractor | None:
     """Return what embeds `inputs` if they are images. Refuse inputs of the wrong kind."""
     if isinstance(inputs, Images) != encoder.takes_images:
@@ -163,19 +204,18 @@ def _extractor(
         raise InputError(f"The memory was made from {kind}. Give it {kind}.")
     if isinstance(inputs, Features):
         return None
-    return extraction.Extractor(inputs, encoder.backbone, encoder.cache_dir(cache_dir))
+    return extraction.Extractor(inputs, encoder.backbone, encoder.cache_dir(cache_dir), unwanted)
 
 
-def _good_rows(encoder: Encoder, dataset: Dataset, config: ConfigDict) -> streams.RowStream:
-    """Return the rows of `dataset` whose images are whole, and list the others in a file."""
-    features = dataset.inputs
-    rows = dataset.splits["train"]
-    if extractor := _extractor(encoder, features, config.cache_dir):
-        index = ImageIndex(dataset, extractor, config.max_broken)
-        listing = Workdir.open(config.workdir).path / layout.SKIPPED_IN_LEARN
-        index.cover({"pretrain": 0, "train": len(rows), "test": 0}, listing)
-        features, rows = index.features(), index.good_rows("train")
-    if not len(rows):
-        raise InputError(f"Every image of {config.data} is missing or broken.")
-    assert isinstance(features, Features)
-    return streams.RowStream(dataset, rows, streams.feature_loader(features, encoder.embedder))
+def _good_rows(
+    encoder: Encoder, dataset: Dataset, config: ConfigDict, unwanted: Container[int]
+) -> tuple[Features, dict[Split, np.ndarray]]:
+    """Return the features, and each split's rows whose images are whole. List the others."""
+    extractor = _extractor(encoder, dataset.inputs, config.cache_dir, unwanted)
+    if not extractor:
+        assert isinstance(dataset.inputs, Features)
+        return dataset.inputs, dataset.splits
+    index = ImageIndex(dataset, extractor, config.max_broken)
+    listing = Workdir.open(config.workdir).path / layout.SKIPPED_IN_LEARN
+    index.cover({split: len(rows) for split, rows in dataset.splits.items()}, listing)
+    return index.features(), {split: index.good_rows(split) for split in dataset.splits}

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +19,20 @@ from ocl_jax.memory.hashes import hash_rows
 from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone
 from ocl_jax.storage import files, layout
+from ocl_jax.storage.plain import State
 from ocl_jax.workdir.setup import Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
 
+SPARE = "encoder"  # in a snapshot's metadata: config.json and the embedder, should those be damaged
+
 
 class Encoder:
-    """The backbone that `setup` names, or its copy in the folder `weights`, and the `embedder`."""
+    """The backbone that `setup` names, or its copy in `workdir`, and the `embedder`."""
 
-    def __init__(self, setup: Setup, embedder: Embedder, weights: Path | None = None) -> None:
+    def __init__(self, setup: Setup, embedder: Embedder, workdir: Path | None = None) -> None:
         self.setup = setup
         self.embedder = embedder
-        self._weights = weights
+        self._workdir = workdir
         self._latest = np.empty(0), np.empty(0)  # pixels, and their features
 
     @classmethod
@@ -37,7 +40,20 @@ class Encoder:
         """Return the encoder that is stored in `workdir`."""
         setup = workdir.read_setup()
         embedder = Embedder.from_arrays(files.read_arrays(workdir.embedder))
-        return cls(setup, embedder, _weights_in(workdir, setup))
+        return cls(setup, embedder, workdir.path)
+
+    @classmethod
+    def from_spare_copy(cls, workdir: Workdir, checkpoint: State) -> "Encoder | None":
+        """Return the encoder that a `checkpoint` of `workdir` holds, if it holds one."""
+        if not (spare := checkpoint.get(SPARE)):
+            return None
+        setup = Setup.parse(spare["setup"].encode(), workdir.config)
+        return cls(setup, Embedder.from_arrays(spare["embedder"]), workdir.path)
+
+    def spare_copy(self, workdir: Workdir) -> State:
+        """Return the metadata that holds this encoder, as it was written to `workdir`."""
+        setup = workdir.config.read_text("utf-8")
+        return {SPARE: {"setup": setup, "embedder": self.embedder.to_arrays()}}
 
     def write(self, workdir: Workdir) -> None:
         """Store all but the backbone's weights in `workdir`."""
@@ -47,16 +63,27 @@ class Encoder:
 
     def write_weights(self, workdir: Workdir) -> None:
         """Store the backbone's weights in `workdir`, if it has any and they are not there yet."""
-        folder = _weights_in(workdir, self.setup)
+        folder = self.weights_in(workdir.path)
         if folder.exists() or not (self.takes_images and self.backbone.parameters):
             return
         name, with_configs = self._backbone_source()
         with atomic.replacing(folder) as partial:
             pretrained.copy_weights(name, partial, with_configs)
-            self._checked_backbone(str(partial), with_configs=True)
+            self.verify_weights(partial)
+
+    def weights_in(self, workdir: Path) -> Path:
+        """Return the folder in `workdir` for a copy of the backbone's weights."""
+        return workdir / layout.RECORDS / f"backbone-{str(self.setup.resolved.backbone)[:16]}"
+
+    def verify_weights(self, folder: Path) -> None:
+        """Raise `DamagedError` unless the copy in `folder` gives the very backbone."""
+        try:
+            self._checked_backbone(str(folder), with_configs=True)
+        except Exception as error:  # damaged weights or settings can fail in any way
+            raise files.DamagedError(folder, "it no longer gives the same backbone") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.setup, self.embedder, self._weights)  # it loads the backbone again
+        return Encoder, (self.setup, self.embedder, self._workdir)  # it loads the backbone again
 
     @property
     def takes_images(self) -> bool:
@@ -78,7 +105,7 @@ class Encoder:
             return self._encode_rows(images)
         if isinstance(images, Prepared):
             embeddings = self._embed(images.pixels)
-            return Encoded(embeddings, images.hashes, [], _file_reader(images.originals))
+            return Encoded(embeddings, images.hashes, [], images.originals.__getitem__)
 
         given, paths = pictures.listed(images)
         named = list(zip(paths, given, strict=True))
@@ -93,7 +120,7 @@ class Encoder:
         has_relative_paths = any(path and not os.path.isabs(path) for path in paths)
         source = {"folder": os.getcwd()} if has_relative_paths else None
         return Encoded(
-            np.concatenate(embedded), np.concatenate(hashes), paths, _file_reader(given), source
+            np.concatenate(embedded), np.concatenate(hashes), paths, given.__getitem__, source
         )
 
     def prepare(self, named: Sequence[tuple[str, Any]]) -> Prepared:
@@ -128,9 +155,12 @@ class Encoder:
 
     def _backbone_source(self) -> tuple[str, bool]:
         """Return the name to load the backbone by, and whether to use its configs."""
-        if self._weights and self._weights.exists():
-            return str(self._weights), True
-        return self.setup.config["backbone"], self.setup.began_with_configs()
+        name = self.setup.config["backbone"]
+        if self._workdir and (copy := self.weights_in(self._workdir)).exists():
+            return str(copy), True
+        if self._workdir and os.path.isabs(name) and not os.path.exists(name):
+            name = str(_moved_with(self._workdir, Path(name)))
+        return name, self.setup.began_with_configs()
 
     def _checked_backbone(self, name: str, with_configs: bool) -> Backbone:
         config = {**self.setup.config, "backbone": name}
@@ -143,9 +173,10 @@ class Encoder:
         return backbone
 
 
-def _file_reader(originals: list[Any]) -> Callable[[int], bytes]:
-    return lambda place: pictures.as_file(originals[place])
-
-
-def _weights_in(workdir: Workdir, setup: Setup) -> Path:
-    return workdir.path / layout.RECORDS / f"backbone-{str(setup.resolved.backbone)[:16]}"
+def _moved_with(workdir: Path, weights: Path) -> Path:
+    """Look for `weights` near a `workdir` that has moved. The fingerprint tests them later."""
+    for start in range(1, len(weights.parts)):  # the longest end of their path first
+        for folder in (workdir, *workdir.parents):
+            if (found := folder.joinpath(*weights.parts[start:])).exists():
+                return found
+    return weights

@@ -1,12 +1,15 @@
 """From the text that a user types to a classifier's labels and samples."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.base.limits import CONTROL_CHARACTERS, LABEL_CHARACTERS
 from data_pipelines.io.images import ImageFiles
 from ocl_jax.features import extraction
 from ocl_jax.learners.knn.snapshot import Snapshot
@@ -24,6 +27,22 @@ def parse_label(vocabulary: Vocabulary, text: str, must_exist: bool) -> Label:
     return label
 
 
+def check_new_labels(vocabulary: Vocabulary, labels: ArrayLike) -> None:
+    """Refuse any of the `labels` that is new, and could not be shown on one line."""
+    for label in np.asarray(labels, object).ravel():
+        if not isinstance(label, str) or label in vocabulary.codes:
+            continue
+        if len(label) > LABEL_CHARACTERS:
+            raise InputError(
+                f"The label {label[:40]!r}... has {len(label):,} characters, past the limit of "
+                f"{LABEL_CHARACTERS}. Shorten it."
+            )
+        if re.search(f"[{CONTROL_CHARACTERS}]", label):
+            raise InputError(
+                f"The label {label!r} holds a line break or another control character. Remove it."
+            )
+
+
 def like_known_labels(vocabulary: Vocabulary, given: Sequence[Label]) -> list[Label]:
     """Return the `given` labels in the type of the known ones, so that 7 and "7" are one class."""
     if not vocabulary.names:
@@ -39,7 +58,7 @@ def like_known_labels(vocabulary: Vocabulary, given: Sequence[Label]) -> list[La
 def classes_never_learned(snapshot: Snapshot) -> list[Label]:
     """Return the labels that no sample has now, and that none came with."""
     was_learned = snapshot.class_sizes() > 0
-    was_learned[snapshot.log.records["label"]] = True
+    was_learned[np.delete(snapshot.log.records["label"], snapshot.log.erased)] = True
     return [snapshot.vocabulary.names[code] for code in np.flatnonzero(~was_learned)]
 
 

@@ -4,7 +4,6 @@ A memory notes its sources: {"folder"} for paths that start there, or {"data", "
 `--data` named and how it was read. A file counts only if it still has the sample's hash.
 """
 
-import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -12,14 +11,12 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image
 
 from data_pipelines.base.errors import BrokenImageError, InputError
 from data_pipelines.io import images as image_files
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Images
-from ocl_jax.classifier import pictures
 from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.config import order_of
 from ocl_jax.features.extraction import hash_of
@@ -69,7 +66,7 @@ class PictureFinder:
         is_of_a_run = bool(self._setup.data)
         return [*noted, source_of(self._setup.config)] if is_of_a_run else noted
 
-    def picture_of(self, sample: int) -> bytes | Image.Image | None:
+    def picture_of(self, sample: int) -> bytes | None:
         """Return the picture of a living `sample`; None if there is no such sample or picture."""
         with self._store.reading() as snapshot:
             log = snapshot.log
@@ -78,12 +75,7 @@ class PictureFinder:
             content = int(log.hashes[sample])
             path = snapshot.paths[sample]
         if kept := self._kept.read(content):
-            if hash_bytes(kept) == content:
-                return kept
-            with contextlib.suppress(BrokenImageError):  # it may have come as pixels
-                image, hash_of_pixels = pictures.opened(image_files.decode(kept), None)
-                if hash_of_pixels == content:
-                    return image
+            return kept
         files = self._candidates(content, path)
         return next((data for data in files if data and hash_bytes(data) == content), None)
 

@@ -1,12 +1,14 @@
 """The forms in which users hand over a picture, and the hash by which it is known again."""
 
+import contextlib
 import io
 import os
+import re
 from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.limits import MAX_IMAGE_BYTES
@@ -15,6 +17,11 @@ from ocl_jax.memory.hashes import hash_bytes
 
 Picture = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray
 Pictures = Picture | Iterable[Picture]
+
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # the others occur among the pixels
+# Comments and applications' segments, but for those that say how to read the colours.
+_JPEG_METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]..(?!JFIF\0|ICC_PROFILE\0|Adobe)", re.DOTALL)
 
 
 def listed(images: Any) -> tuple[list[Any], list[str]]:
@@ -38,7 +45,7 @@ def opened(picture: Any, short_side: int | None, name: str = "") -> tuple[Image.
     A large JPEG may come reduced, down to `short_side`. Errors call the picture `name`.
     """
     if isinstance(picture, str | os.PathLike | bytes):
-        data = as_file(picture)
+        data = _file_of(picture)
         return image_files.decode(data, short_side, name or "The image"), hash_bytes(data)
     if not isinstance(picture, Image.Image):
         pixels = np.asarray(picture)
@@ -53,15 +60,41 @@ def opened(picture: Any, short_side: int | None, name: str = "") -> tuple[Image.
     return image, hash_bytes(repr(image.size).encode() + image.tobytes())
 
 
-def as_file(picture: Any) -> bytes:
-    """Return the file of a listed `picture`. One that came as pixels is written as PNG."""
+def without_metadata(picture: Any) -> bytes:
+    """Return a file with a listed `picture`'s very pixels, and no place, time or comment.
+
+    A JPEG stays one. Any other becomes an upright PNG.
+    """
     if isinstance(picture, str | os.PathLike):
-        return image_files.ImageFiles([os.fspath(picture)]).read(0)
+        picture = _file_of(picture)
+    if isinstance(picture, bytes) and picture.startswith(_JPEG_START):
+        return _bare_jpeg(picture)
+    file = io.BytesIO()
+    opened(picture, None)[0].save(file, "PNG", compress_level=1, icc_profile=None)
+    return file.getvalue()
+
+
+def _bare_jpeg(data: bytes) -> bytes:
+    """Copy the segments that decoding needs. Saving it anew would change the pixels."""
+    parts, position = [_JPEG_START], len(_JPEG_START)
+    with contextlib.suppress(Exception):  # as in decoding, damaged EXIF data means upright
+        exif, stored = Image.Exif(), image_files.open_image(io.BytesIO(data)).getexif()
+        exif[ExifTags.Base.Orientation] = stored[ExifTags.Base.Orientation]
+        content = exif.tobytes()
+        parts.append(b"\xff\xe1" + (len(content) + 2).to_bytes(2, "big") + content)
+    # What follows the end, such as a phone's second frame or video, has metadata of its own.
+    while (marker := _JPEG_MARKER.search(data, position)) and marker[0] != _JPEG_END:
+        stop = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2], "big")
+        is_metadata = _JPEG_METADATA.match(data, marker.start())
+        parts.append(data[position : marker.start() if is_metadata else stop])
+        position = stop
+    return b"".join([*parts, data[position : marker.start() if marker else None], _JPEG_END])
+
+
+def _file_of(picture: str | os.PathLike[str] | bytes) -> bytes:
     if isinstance(picture, bytes):
         return picture
-    file = io.BytesIO()
-    opened(picture, None)[0].save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return image_files.ImageFiles([os.fspath(picture)]).read(0)
 
 
 def thumbnail(picture: Any, side: int) -> bytes:

@@ -62,8 +62,6 @@ def teach(store: Store, pictures: PictureStore, encoded: Encoded, labels: ArrayL
     with store.transaction() as before:
         vocabulary, codes = before.vocabulary.encode_for_each(labels, len(encoded.hashes))
         store.check_writable()
-        if encoded.read_file:
-            pictures.add(encoded.hashes, encoded.read_file)
 
         # From here on, arrays have one row for each distinct input. `places` says where in
         # `encoded` each comes for the last time.
@@ -74,23 +72,25 @@ def teach(store: Store, pictures: PictureStore, encoded: Encoded, labels: ArrayL
         outcomes = np.where(is_new, "new", "known").astype(object)
 
         known = np.flatnonzero(~is_new)
-        is_corrected = _correct(store, before, ids[known], given[known])
+        is_corrected = correct(store, before, ids[known], given[known])
         outcomes[known[is_corrected]] = "corrected"
 
         if is_new.any():
             ids[is_new] = len(before.log) + np.arange(is_new.sum())
             _learn_new(store, before, encoded, places[is_new], given[is_new])
+        if picture_at := encoded.picture_at:
+            pictures.add(ids, lambda row: picture_at(int(places[row])))
 
     row_of_input = _places_in(encoded.hashes[places], encoded.hashes)
     return Taught(ids[row_of_input], outcomes[row_of_input].tolist())
 
 
-def note_sources(store: Store, sources: Sequence[dict[str, Any]]) -> None:
-    """Remember where pictures were taught from, so that `PictureFinder` can look there."""
+def note(store: Store, key: str, places: Sequence[Any]) -> None:
+    """Remember `places`: the "sources" of its pictures, or the "caches" of its features."""
     with store.reading() as snapshot:
-        noted = snapshot.metadata.get("sources", [])
-        if new := [source for source in sources if source not in noted]:
-            store.set_metadata(sources=[*noted, *new])
+        noted = snapshot.metadata.get(key, [])
+        if new := [place for place in places if place not in noted]:
+            store.set_metadata(**{key: [*noted, *new]})
 
 
 def last_of_each(hashes: np.ndarray) -> np.ndarray:
@@ -99,10 +99,10 @@ def last_of_each(hashes: np.ndarray) -> np.ndarray:
     return np.sort(len(hashes) - 1 - from_end)
 
 
-def _correct(store: Store, snapshot: Snapshot, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def correct(store: Store, snapshot: Snapshot, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Give the samples `ids`, and their copies, these `labels`. Tell for which that is a change."""
     log = snapshot.log
-    copies = _with_copies(log, ids)
+    copies = with_copies(log, ids)
     original = _places_in(log.hashes[ids], log.hashes[copies])
     differs = snapshot.labels_of(copies) != labels[original]
     if differs.any():
@@ -121,10 +121,10 @@ def _learn_new(
     score = Score.of(snapshot).after((predicted == labels).tolist())
     store.set_metadata(score=score._asdict())
     if encoded.source and any(paths):
-        note_sources(store, [encoded.source])
+        note(store, "sources", [encoded.source])
 
 
-def _with_copies(log: SampleLog, ids: np.ndarray) -> np.ndarray:
+def with_copies(log: SampleLog, ids: np.ndarray) -> np.ndarray:
     """Return `ids` and their living copies. A run stores an input each time that it comes."""
     repeated = ids[log.records["copies"][ids] > 0]
     if not len(repeated):

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import runpy
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +131,23 @@ def config_from(flags: argparse.Namespace) -> ConfigDict:
             key = name.removeprefix(_PREFIX)
             configs.assign(config, key, configs.parse_value(config, key, text))
     return configs.checked(config)
+
+
+def given(flags: argparse.Namespace, config: ConfigDict, uses: Collection[str]) -> dict[str, Any]:
+    """Return the value in `config` of each key that `flags` set.
+
+    Raises:
+        InputError: One is not among the keys and sections that the command `uses`.
+    """
+    values = dict(configs.leaves(config))
+    named = (
+        name for name, text in vars(flags).items() if name.startswith(_PREFIX) and text is not None
+    )
+    keys = [name.removeprefix(_PREFIX) for name in named]
+    for key in keys:
+        if key.partition(".")[0] not in ("workdir", *uses):
+            raise InputError(f"The setting {key} has no effect on this command. Leave it out.")
+    return {key: values[key] for key in keys}
 
 
 def _read_config_file(argument: str) -> Any:

@@ -19,12 +19,17 @@ from ocl_jax.cli import arguments
 if TYPE_CHECKING:
     from ocl_jax.classifier.classifier import Classifier
 
-_SETTINGS = ("backbone", "resolution", "precision", "capacity", "method")  # fixed at creation
+# The config keys that are fixed when a classifier is made.
+_SETTINGS = (
+    *("method", "backbone", "resolution", "preprocessing", "precision", "cache_dir"),
+    *("k", "memory", "scale", "exact_match", "seed", "index", "metric", "capacity", "eviction"),
+)
 _KEEP_PICTURES = "Store each taught picture, so that it can be shown and migrated."
-_NOT_UNDONE = (
-    "Not undone: the scaler's statistics, the embedder, copies of the memory, and the label, time "
-    "and predictions that the run recorded at each position. `learn` on data that still holds "
-    "these samples would add them again."
+_OVERWRITE = "Let the source win over corrections, renamings and forgetting."
+_WHAT_STAYS = (
+    "What stays: a one-way hash of each, so that `learn` and `migrate` do not bring them back; the "
+    "names of the classes; averages, such as the scaler's; copies of the memory; and the label, "
+    "time and predictions that a run recorded at each position."
 )
 
 
@@ -39,6 +44,10 @@ def add_commands(commands: Any) -> None:
 
     summary = "Teach a classifier; in a new directory, start one."
     parser = add("learn", _learn, summary, "data", "cache_dir", "max_broken")
+    parser.add_argument("--overwrite", action="store_true", help=_OVERWRITE)
+    arguments.add_shorthand(
+        parser, "remember", "remember", "all also learns the test and validation rows, unscored."
+    )
     _add_settings(parser).add_argument("--keep_pictures", action="store_true", help=_KEEP_PICTURES)
     arguments.add_data_flags(parser)
 
@@ -50,13 +59,13 @@ def add_commands(commands: Any) -> None:
     _add_selection(parser, "A class to rename, or to merge into another.")
     parser.add_argument("--to", required=True, metavar="LABEL", help="The label that they get.")
 
-    parser = add("forget", _forget, "Remove samples or a class from a classifier.", "cache_dir")
+    parser = add("forget", _forget, "Erase samples or a class from a classifier.", "cache_dir")
     _add_selection(parser, "A class to remove whole.")
     parser.add_argument(
-        "--compact", action="store_true", help="Erase everything forgotten so far from disk."
+        "--compact", action="store_true", help="Also win back the space that they took."
     )
     parser.add_argument(
-        "--drop_cached", action="store_true", help="Also remove their features from the cache."
+        "--drop_cached", action="store_true", help="Also clear evicted samples from the cache."
     )
 
     parser = add("audit", _audit, "Print the labels that are probably wrong, as CSV.")
@@ -65,6 +74,10 @@ def add_commands(commands: Any) -> None:
     parser = add("migrate", _migrate, "Teach a classifier afresh, with another backbone.")
     parser.add_argument("--to", required=True, metavar="DIR", help="The new classifier's folder.")
     arguments.add_shorthand(parser, "data", "data", "Where the photos are now, if they have moved.")
+    parser.add_argument("--overwrite", action="store_true", help=_OVERWRITE)
+    parser.add_argument(
+        "--skip_missing", action="store_true", help="Leave out samples whose pictures are gone."
+    )
     _add_settings(parser).add_argument("--keep_pictures", action="store_true", help=_KEEP_PICTURES)
     arguments.add_data_flags(parser)
 
@@ -90,13 +103,16 @@ def add_commands(commands: Any) -> None:
 
 def _add_settings(parser: argparse.ArgumentParser) -> Any:
     group: Any = parser.add_argument_group("a new classifier")
-    arguments.add_flags(group, _SETTINGS[:-1])
+    arguments.add_flags(group, ("backbone", "resolution", "precision", "capacity"))
     arguments.add_shorthand(group, "method", "method", "hybrid, the default, or acm.")
     return group
 
 
-def _chosen(flags: argparse.Namespace, config: ConfigDict) -> dict[str, Any]:
-    return {key: config[key] for key in _SETTINGS if vars(flags)[f"config.{key}"] is not None}
+def _config(flags: argparse.Namespace, *uses: str) -> tuple[ConfigDict, dict[str, Any]]:
+    """Return the config, and the chosen `_SETTINGS`. Refuse a key that is not among `uses`."""
+    config = arguments.config_from(flags)
+    given = arguments.given(flags, config, uses)
+    return config, {key: given[key] for key in given if key.partition(".")[0] in _SETTINGS}
 
 
 def _add_selection(parser: argparse.ArgumentParser, label_help: str) -> None:
@@ -119,10 +135,10 @@ def _selected(classifier: "Classifier", flags: argparse.Namespace) -> list[int]:
     return ids
 
 
-def _open(flags: argparse.Namespace, read_only: bool = False) -> "Classifier":
+def _open(config: ConfigDict, read_only: bool = False) -> "Classifier":
     from ocl_jax.classifier.classifier import Classifier
 
-    return Classifier.load(arguments.config_from(flags).workdir, read_only)
+    return Classifier.load(config.workdir, read_only)
 
 
 def _print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -147,21 +163,40 @@ def _learn(flags: argparse.Namespace) -> None:
     from ocl_jax.classifier import datasets
     from ocl_jax.classifier.classifier import Classifier
 
-    config = arguments.config_from(flags)
-    dataset = datasets.load_every_row(config)
-    classifier = Classifier.open_or_create(config, _chosen(flags, config), dataset=dataset)
+    config, chosen = _config(
+        flags, *_SETTINGS, "data", "dataset", "max_broken", "remember", "checkpoint"
+    )
+    dataset = datasets.load_to_learn(config)
+    classifier = Classifier.open_or_create(config.workdir, chosen, dataset=dataset)
     if flags.keep_pictures:
         classifier.keep_pictures()
-    counts = classifier.learn_dataset(dataset, config)
+    counts = classifier.learn_dataset(dataset, config, flags.overwrite)
     print(
         f"Learned {counts['new']:,} new samples and corrected {counts['corrected']:,}; skipped "
         f"{counts['known']:,} known and {counts['broken']:,} broken. {_holdings(classifier)}"
     )
+    _print_standing(counts["standing"])
+    if counts["held_out"]:
+        print(
+            f"{counts['held_out']:,} test and validation rows were not learned; --remember=all "
+            "takes them in."
+        )
+    if counts["scored"]:
+        right, scored = counts["right"], counts["scored"]
+        print(f"Accuracy on those never taught: {right / scored:.1%}, {right:,} of {scored:,}.")
+
+
+def _print_standing(count: int) -> None:
+    if count:
+        print(
+            f"Left {count:,} earlier decisions standing: samples that were relabelled, renamed, "
+            "forgotten or evicted here. --overwrite makes the source win."
+        )
 
 
 def _list(flags: argparse.Namespace) -> None:
 
-    classifier = _open(flags, read_only=True)
+    classifier = _open(_config(flags)[0], read_only=True)
     if flags.samples or flags.label is not None:
         label = (
             None if flags.label is None else classifier.parse_label(flags.label, must_exist=True)
@@ -177,7 +212,7 @@ def _relabel(flags: argparse.Namespace) -> None:
     if not (flags.ids or flags.paths or flags.label):
         raise InputError("Say what to relabel, with --ids, --paths or --label.")
 
-    classifier = _open(flags)
+    classifier = _open(_config(flags)[0])
     new = classifier.parse_label(flags.to)
     ids = _selected(classifier, flags)
     classes = [classifier.parse_label(text, must_exist=True) for text in flags.label]
@@ -193,46 +228,31 @@ def _relabel(flags: argparse.Namespace) -> None:
 def _forget(flags: argparse.Namespace) -> None:
     if not (flags.ids or flags.paths or flags.label or flags.compact or flags.drop_cached):
         raise InputError("Say what to forget, with --ids, --paths or --label; or give --compact.")
-    from ocl_jax.report.page import write_report
-    from ocl_jax.storage import mirror
-    from ocl_jax.workdir.workdir import Workdir
-
-    config = arguments.config_from(flags)
-    classifier = _open(flags)
-    workdir = Workdir.open(config.workdir)
+    config, _ = _config(flags, "cache_dir")
+    classifier = _open(config)
     ids = _selected(classifier, flags)
     for text in flags.label:
-        ids += [
-            each.id for each in classifier.samples(classifier.parse_label(text, must_exist=True))
-        ]
+        label = classifier.parse_label(text, must_exist=True)
+        ids += [sample.id for sample in classifier.samples(label)]
     before = len(classifier)
-    had_report = workdir.report.exists()
     classifier.forget(ids)
-    dropped = classifier.drop_cached_features(config.cache_dir) if flags.drop_cached else 0
-    classifier.save(compact=flags.compact)
-    if had_report and not workdir.report.exists():  # it showed a forgotten photo
-        write_report([workdir.path], workdir.path)
-        mirror.lock_and_publish(workdir.path)
-    print(f"Forgot {before - len(classifier):,} samples. The memory holds {len(classifier):,}.")
-    if classifier.keeps_pictures:
-        print("Their kept pictures are erased.")
-    print(
-        "Their vectors, paths and thumbnails are erased from the work directory."
-        if flags.compact
-        else "They no longer vote, but their vectors and paths stay on disk until --compact."
-    )
     if flags.drop_cached:
-        print(f"Removed {dropped:,} rows from the feature cache.")
-    elif classifier.takes_images:
-        print("Their features stay in the cache. --drop_cached removes them, until --compact.")
-    print(_NOT_UNDONE)
+        classifier.forget_evicted()
+    classifier.note_cache(config.cache_dir)
+    try:
+        classifier.save(compact=flags.compact)
+    except BaseException:
+        classifier.revert()  # the error says that nothing was saved
+        raise
+    print(f"Forgot {before - len(classifier):,} samples. The memory holds {len(classifier):,}.")
+    print("Their vectors, paths, pictures and cached features are erased.", _WHAT_STAYS, sep="\n")
 
 
 def _audit(flags: argparse.Namespace) -> None:
 
     if flags.min_doubt is not None and not 0 <= flags.min_doubt <= 1:
         raise InputError(f"--min_doubt is {flags.min_doubt}. It runs from 0 to 1.")
-    classifier = _open(flags, read_only=True)
+    classifier = _open(_config(flags)[0], read_only=True)
     suspects = classifier.audit(flags.min_doubt)
     rows = (suspect._replace(doubt=round(suspect.doubt, 4)) for suspect in suspects)
     _print_table(("id", "label", "suggestion", "doubt", "path"), rows)
@@ -242,10 +262,16 @@ def _audit(flags: argparse.Namespace) -> None:
 def _migrate(flags: argparse.Namespace) -> None:
 
     urls.refuse(flags.to, "--to")
-    config = arguments.config_from(flags)
-    old = _open(flags, read_only=True)
-    classifier, gone = old.migrate(flags.to, config, _chosen(flags, config), flags.keep_pictures)
-    print(f"Migrated to {flags.to}. {_holdings(classifier)}")
+    has_data = vars(flags)["config.data"] is not None
+    config, chosen = _config(flags, *_SETTINGS, "checkpoint", *["data", "dataset"] * has_data)
+    classifier, (counts, gone) = _open(config, read_only=True).migrate(
+        flags.to, config, chosen, flags.keep_pictures, flags.overwrite, flags.skip_missing
+    )
+    print(
+        f"Migrated to {flags.to}: {counts['new']:,} new samples, {counts['corrected']:,} corrected "
+        f"and {counts['forgotten']:,} forgotten. {_holdings(classifier)}"
+    )
+    _print_standing(counts["standing"])
     if gone:
         print(
             f"These {len(gone):,} samples are left out, as their pictures are gone or changed. "
@@ -264,16 +290,20 @@ def _serve(flags: argparse.Namespace) -> None:
         ) from None
     from ocl_jax.classifier.classifier import Classifier
 
-    config, token = arguments.config_from(flags), os.environ.get("OCL_JAX_TOKEN", "")
-    chosen = _chosen(flags, config)
+    config, chosen = _config(flags, *(key for key in _SETTINGS if key != "cache_dir"))
+    token = os.environ.get("OCL_JAX_TOKEN", "")
     with launch.listen(flags.host, flags.port, token) as listener:
         if flags.read_only:
-            classifier = _open(flags, read_only=True)
+            classifier = _open(config, read_only=True)
             classifier.refuse_other_settings(chosen)
         else:
-            classifier = Classifier.open_or_create(config, chosen, flags.keep_pictures is not False)
+            classifier = Classifier.open_or_create(
+                config.workdir, chosen, flags.keep_pictures is not False
+            )
         if flags.keep_pictures:
             classifier.keep_pictures()
+        elif flags.keep_pictures is False and classifier.keeps_pictures:
+            raise InputError("This classifier keeps its pictures. Leave --no-keep_pictures out.")
         launch.serve(classifier, listener, token)
 
 
@@ -282,7 +312,7 @@ def _check(flags: argparse.Namespace) -> None:
     from ocl_jax.workdir.workdir import Workdir
 
     urls.refuse(flags.salvage or "", "--salvage")
-    workdir = Workdir.open(arguments.config_from(flags).workdir)
+    workdir = Workdir.open(_config(flags)[0].workdir)
     result = checking.check(workdir)
     sound = result.living - len(result.lost)
     print(*result.problems or [f"{workdir.path} is whole."], sep="\n")

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from data_pipelines.base.errors import InputError
 from data_pipelines.io import video
 from ocl_jax.cli import arguments
+from ocl_jax.storage.csv_files import printable
 
 if TYPE_CHECKING:
     from ocl_jax.classifier.classifier import Classifier
@@ -62,6 +63,8 @@ def _predict(flags: argparse.Namespace) -> None:
     config = arguments.config_from(flags)
     videos = [path for path in flags.images or [config.data] if video.is_video(path)]
     _check_flags(flags, config, videos)
+    is_dataset = bool(config.data) and not videos
+    arguments.given(flags, config, ("data", "dataset", "cache_dir") if is_dataset else ("data",))
     from ocl_jax.classifier.classifier import Classifier
 
     classifier = Classifier.load(config.workdir, read_only=True)
@@ -108,23 +111,31 @@ def _predict_data(classifier: "Classifier", config: ConfigDict, flags: argparse.
         _write_table([key], ([each.name, *_cells(each.prediction, flags)] for each in picked))
         return
     truth = datasets.true_labels(config)
-    pairs, taught = collections.Counter[tuple[str, str | None]](), collections.Counter[bool]()
+    pairs = collections.Counter[tuple[str, str | None]]()
+    taught = []
 
     def rows() -> Iterator[list[object]]:
         for name, prediction, _, is_taught in classifier.predict_dataset(config):
-            if prediction and name in truth:
+            if is_taught:
+                taught.append(name)
+            elif prediction and name in truth:
                 label = _label(prediction, flags)
                 pairs[truth[name], None if label is None else str(label)] += 1
-                taught[is_taught] += 1
             yield [name, *_cells(prediction, flags)]
 
     _write_table([key], rows())
     # Subfolders are not always classes: they may be days, or cameras.
-    if pairs and not set(truth.values()).isdisjoint(map(str, classifier.classes())):
-        _report_accuracy(pairs, taught[True])
+    if set(truth.values()).isdisjoint(map(str, classifier.classes())):
+        return
+    if pairs:
+        _report_accuracy(pairs)
+    if taught:
+        print(
+            f"{len(taught):,} rows have been taught, so no accuracy counts them.", file=sys.stderr
+        )
 
 
-def _report_accuracy(pairs: collections.Counter[tuple[str, str | None]], taught: int) -> None:
+def _report_accuracy(pairs: collections.Counter[tuple[str, str | None]]) -> None:
     """`pairs` counts each true label with its prediction."""
     total = pairs.total()
     right = sum(count for (true, given), count in pairs.items() if true == given)
@@ -134,8 +145,6 @@ def _report_accuracy(pairs: collections.Counter[tuple[str, str | None]], taught:
         lines += [
             f"{refused:,} got no label. Of the rest, {right / (total - refused):.1%} are right."
         ]
-    if taught:
-        lines += [f"{taught:,} of them have been taught, so this flatters the classifier."]
     confusions = [
         f"{count:7,}  {true} as {given}"
         for (true, given), count in pairs.most_common()
@@ -143,7 +152,7 @@ def _report_accuracy(pairs: collections.Counter[tuple[str, str | None]], taught:
     ]
     if confusions:
         lines += ["The commonest confusions:", *confusions[:_CONFUSIONS_SHOWN]]
-    print(*lines, sep="\n", file=sys.stderr)
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def _frame_rows(
@@ -175,10 +184,12 @@ def _cells(prediction: "Prediction | None", flags: argparse.Namespace) -> list[o
 
 def _print_prediction(path: str, prediction: "Prediction", flags: argparse.Namespace) -> None:
     label = _label(prediction, flags)
-    print(f"{path}: {'none' if label is None else label} (confidence {prediction.confidence:.2f})")
+    lines = [
+        f"{path}: {'none' if label is None else label} (confidence {prediction.confidence:.2f})"
+    ]
     for near in prediction.neighbours:
-        print(f"  {near.similarity:5.2f}  {near.label}  id {near.id}  {near.path}".rstrip())
-    print(f"  novelty {prediction.novelty:.2f}")
+        lines += [f"  {near.similarity:5.2f}  {near.label}  id {near.id}  {near.path}".rstrip()]
+    print(*map(printable, lines), f"  novelty {prediction.novelty:.2f}", sep="\n")
 
 
 def _label(prediction: "Prediction", flags: argparse.Namespace) -> object:

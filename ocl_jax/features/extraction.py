@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 from tqdm import tqdm
@@ -49,10 +49,14 @@ def why_broken(images: Images, row: int) -> str:
 class Extractor:
     """Puts `images` through a `backbone` into the feature cache.
 
-    No image is embedded twice: not under another name, in another run, or after a stop.
+    No image is embedded twice: not under another name, in another run, or after a stop. Those
+    whose hashes are `unwanted` are identified, but neither embedded nor cached.
     """
 
-    def __init__(self, images: Images, backbone: Backbone, cache_dir: str) -> None:
+    def __init__(
+        self, images: Images, backbone: Backbone, cache_dir: str, unwanted: Container[int] = ()
+    ) -> None:
+        self._unwanted = unwanted
         self.images, self.backbone = images, backbone
         self.cache = FeatureCache(cache_dir, backbone.fingerprint, backbone.width)
         self.seconds = 0.0
@@ -175,7 +179,7 @@ class Extractor:
                 except BrokenImageError:
                     continue
                 hashes[place] = content = hash_bytes(data)
-                if not self._has(content):
+                if content not in self._unwanted and not self._has(content):
                     new.append(place)
                     yield int(rows[place]), data
 

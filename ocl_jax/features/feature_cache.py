@@ -83,22 +83,20 @@ class FeatureCache:
         self._by_stamp.add(keys["stamp"], entries)
 
 
-def drop_features(directory: str, hashes: np.ndarray) -> int:
-    """Remove some images' features under every backbone, and return how many rows that was.
+def drop_features(directory: str, hashes: np.ndarray) -> None:
+    """Remove some images' features under every backbone.
 
     Args:
         directory: the config's `cache_dir`.
         hashes: of the images' content, as a memory stores them.
     """
-    dropped = 0
     for folder in shards.folders_in(_root(directory), _PREFIX):
         for path, keys in shards.keys_in(folder).items():
             if (gone := np.isin(keys["hash"], hashes)).any():
                 if not gone.all():
                     shards.write(folder, keys[~gone], shards.rows(path)[~gone])
                 shards.remove(path)
-                dropped += int(gone.sum())
-    return dropped
+        shards.remove_half_written(folder, hashes)
 
 
 def _root(directory: str) -> Path:

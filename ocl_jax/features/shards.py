@@ -4,6 +4,7 @@ Its name gives n. Shards never change once written, so any number of runs and ho
 In an object store only the keys are read at first, and a shard is copied here when a row is wanted.
 """
 
+import contextlib
 import uuid
 import zlib
 from pathlib import Path
@@ -61,6 +62,15 @@ def remove(path: Path) -> None:
     if url := urls.url_of(path.parent):
         objects.delete(url, [path.name])
     path.unlink(missing_ok=True)
+
+
+def remove_half_written(folder: Path, hashes: np.ndarray) -> None:
+    """Delete what a killed writer has left of a shard that has any of these `hashes`."""
+    for path in folder.glob(f"*.shard.*{atomic.PARTIAL}"):
+        with contextlib.suppress(FileNotFoundError):  # a living writer has renamed it
+            keys = np.fromfile(path, KEY, _count(Path(path.name.partition(".")[0])))
+            if np.isin(keys["hash"], hashes).any():
+                path.unlink()
 
 
 def discard(path: Path) -> None:

@@ -23,7 +23,7 @@ class LogPosition(NamedTuple):
 
     length: int
     forgotten: np.ndarray  # ids, in the order of forgetting
-    erased: int  # how many of the first forgotten are zeros
+    erased: int  # how many of the first forgotten are erased
     relabelled: np.ndarray  # (n, 2): an id and its new label, in the order of relabelling
 
     @classmethod
@@ -37,7 +37,6 @@ class LogPosition(NamedTuple):
         """Tell whether a log at `earlier` could have come to this position."""
         return (
             self.length >= earlier.length
-            and self.erased >= earlier.erased
             and np.array_equal(self.forgotten[: len(earlier.forgotten)], earlier.forgotten)
             and np.array_equal(self.relabelled[: len(earlier.relabelled)], earlier.relabelled)
         )
@@ -51,7 +50,8 @@ def log_files(dim: int) -> dict[str, DTypeLike]:
 class SampleLog:
     """Every sample's vector, label and hash. A sample's id is its row.
 
-    A forgotten row stays in place, and is no longer `alive`. An erased one is also zeroed.
+    A forgotten row stays in place, and is no longer `alive`. An erased one is also zeroed, but for
+    its hash: that one-way mark keeps a repeated `learn` from bringing the sample back.
 
     Args:
         dim: The width of the vectors.
@@ -110,6 +110,11 @@ class SampleLog:
     def erased(self) -> np.ndarray:
         return self.forgotten[: self._erased_count]
 
+    @property
+    def unerased(self) -> np.ndarray:
+        """The forgotten ids whose rows are still whole."""
+        return self.forgotten[self._erased_count :]
+
     def take_vectors(self, ids: np.ndarray) -> np.ndarray:
         """Return the vectors of scattered `ids`; see `Column.take`."""
         return self._vectors.take(ids)
@@ -158,13 +163,19 @@ class SampleLog:
         self.labels[ids] = pairs[::-1, 1][last]
         self._relabelled: np.ndarray = np.concatenate([self._relabelled, pairs])
 
-    def erase(self, ids: np.ndarray) -> None:
-        """Zero `ids`, the first rows forgotten. No checkpoint may be left in which they live."""
-        for column in (self._vectors, self._records):
-            if len(ids) > self._erased_count:
-                column.zero(np.sort(ids))
-            column.trim()
-        self._erased_count: int = len(ids)
+    def erase(self) -> None:
+        """Erase the forgotten rows in place. No checkpoint may be left in which they live."""
+        ids = np.sort(self.unerased)
+        self._vectors.overwrite(ids, 0)
+        self._records.overwrite(ids, _only_hashes(self.records[ids]))
+        self._vectors.trim()
+        self._records.trim()
+        self.sync()
+        self._erased_count: int = len(self.forgotten)
+
+    def compact(self) -> None:
+        """Win back the space that erased vectors take on disk."""
+        self._vectors.compact(np.setdiff1d(np.arange(len(self)), self.erased))
 
     def rewind(self, position: LogPosition) -> None:
         """Go back to an earlier position, from any point within a change."""
@@ -173,7 +184,6 @@ class SampleLog:
         self._alive = Column(bool)
         self._labels = Column("i4")
         self._forgotten = Column("i8")
-        self._erased_count = position.erased
         self._relabelled = position.relabelled[:0]
         self._apply(position)
 
@@ -194,10 +204,12 @@ class SampleLog:
         ).all()
 
     def copy_to(self, copy: "SampleLog") -> None:
-        """Give the rows that it lacks to a log that this one continues, durably."""
+        """Give a log that this one continues the rows that it lacks, forgotten ones erased."""
         for start in range(len(copy), len(self), _CHUNK):
             rows = slice(start, start + _CHUNK)
-            copy.append_rows(self.vectors[rows], self.records[rows])
+            copy.append_rows(
+                *erased_rows(self.vectors[rows], self.records[rows], ~self.alive[rows])
+            )
         copy.sync()
 
     def is_in(self, folder: Path) -> bool:
@@ -214,10 +226,10 @@ class SampleLog:
         self._vectors.sync()
         self._records.sync()
 
-    def forgotten_hashes(self) -> np.ndarray:
-        """Return the hashes of inputs that are forgotten, not erased, and have no living copy."""
-        living_or_erased = np.append(self.hashes[self.alive], np.uint64(0))
-        return np.setdiff1d(self.hashes[self.forgotten], living_or_erased)
+    def hashes_that_died_with(self, ids: np.ndarray) -> np.ndarray:
+        """Return the hashes of the forgotten samples `ids`, but for those with a living copy."""
+        hashes = self.hashes[ids]
+        return np.setdiff1d(hashes[hashes != 0], self.hashes[self.alive])
 
     def state(self, with_rows: bool) -> State:
         """Return the log's position as plain data, and if asked the rows too."""
@@ -241,11 +253,28 @@ class SampleLog:
                 )
 
     def _apply(self, position: LogPosition) -> None:
-        """Bring what is kept in RAM up to an position whose rows are there."""
+        """Bring what is kept in RAM up to a position whose rows are there."""
+        self._erased_count = position.erased
         self._labels.append(self.records["label"][len(self) :])
         self._alive.append(np.ones(position.length - len(self), bool))
         self.forget(position.forgotten[len(self.forgotten) :])
         self.relabel(position.relabelled[len(self._relabelled) :])
+
+
+def erased_rows(
+    vectors: np.ndarray, records: np.ndarray, is_erased: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return copies of some rows of a log, with those that `is_erased` marks erased."""
+    vectors, records = vectors.copy(), records.copy()
+    vectors[is_erased] = 0
+    records[is_erased] = _only_hashes(records[is_erased])
+    return vectors, records
+
+
+def _only_hashes(records: np.ndarray) -> np.ndarray:
+    marks = np.zeros(len(records), RECORD)
+    marks["hash"] = records["hash"]
+    return marks
 
 
 def checksums(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from ocl_jax.memory import neighbours, search_width
 from ocl_jax.memory.hashes import HashTable
 from ocl_jax.memory.indexes import kinds, snapshots
-from ocl_jax.memory.indexes.index import ApproximateIndex
+from ocl_jax.memory.indexes.index import ApproximateIndex, Index
 from ocl_jax.memory.log import RECORD, LogPosition, SampleLog
 from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.memory.search_width import SearchWidthController
@@ -34,6 +34,9 @@ class Memory:
         state: The stored memory that `log` was opened with; None for a new one.
         expected: How many samples may come in all, if that is known.
     """
+
+    index: Index
+    _tail: Column
 
     def __init__(
         self,
@@ -145,12 +148,17 @@ class Memory:
         self.log.forget(ids)
         self._drop_forgotten()
 
-    def erase_forgotten(self) -> None:
-        """Zero the forgotten rows in the log, and build the index again without them."""
+    def erase_forgotten(self, rebuild: bool) -> None:
+        """Erase the forgotten rows in the log and the index. `rebuild` indexes the rest anew."""
         self._index_is_whole = False
         self.index_snapshot = None
-        self.log.erase(self.log.forgotten)
-        self._derive()
+        is_erased = not (rebuild or self._index_holds_erased) and self.index.erase(
+            self.log.unerased
+        )
+        self.log.erase()
+        self._index_is_whole = is_erased
+        if not is_erased:
+            self._derive()
 
     def rewind(self, position: LogPosition, controller: SearchWidthController) -> None:
         """Go back to an earlier moment, from any point within a change."""
@@ -159,8 +167,10 @@ class Memory:
         self._derive()
 
     def catch_up(self, state: State) -> None:
-        """Move on to a later state that another writer saved, with no more rows erased."""
+        """Move on to a later state that another writer saved."""
         start, forgotten = len(self.log), len(self.log.forgotten)
+        if state["log"]["erased"] > len(self.log.erased):
+            self._index_holds_erased = isinstance(self.index, ApproximateIndex)
         self.log.catch_up(LogPosition.of(state["log"]))
         self.controller = SearchWidthController(**state["search_width"])
         self.index_snapshot = state["snapshot"]
@@ -173,6 +183,9 @@ class Memory:
 
     def write_index_snapshot(self, folder: Path) -> State | None:
         """Write the index to the folder if it has grown enough; return the snapshot that counts."""
+        if self._index_holds_erased:
+            self._index_is_whole = False
+            self._derive()
         if folder != self.log.folder:
             return snapshots.refresh(self.index, folder, None)
         self.index_snapshot = snapshots.refresh(self.index, folder, self.index_snapshot)
@@ -220,6 +233,7 @@ class Memory:
 
     def _new_index(self) -> None:
         self._index_is_whole = False
+        self._index_holds_erased = False  # by another writer. It may be searched, but not stored
         folder = self.log.folder
         self._tail = Column((np.float64, (self.log.dim,)))
         self.index = kinds.index_class(self.kind)(self.log, self.settings, self._seed, self._metric)

@@ -2,7 +2,13 @@
 
 import contextlib
 import functools
+import threading
+from collections.abc import Iterator
 from typing import Any
+
+_lock = threading.RLock()
+_users: set[object] = set()
+_limit = contextlib.ExitStack()
 
 
 @functools.cache
@@ -14,6 +20,18 @@ def _numpy_blas() -> Any:
     return threadpoolctl.ThreadpoolController().select(threading_layer="pthreads")
 
 
-def single_threaded_blas() -> contextlib.AbstractContextManager[Any]:
-    blas = _numpy_blas()
-    return blas.limit(limits=1) if blas else contextlib.nullcontext()
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Limit BLAS within the block. The limit is the process's, so the last to leave lifts it."""
+    user = object()
+    try:
+        with _lock:
+            if not _users and (blas := _numpy_blas()):
+                _limit.enter_context(blas.limit(limits=1))
+            _users.add(user)
+        yield
+    finally:
+        with _lock:
+            _users.discard(user)
+            if not _users:
+                _limit.close()

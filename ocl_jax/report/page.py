@@ -15,7 +15,7 @@ from data_pipelines.base.errors import InputError
 from ocl_jax.config import default_config, leaves
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners import registry
-from ocl_jax.report import charts, drawing, layout, tables
+from ocl_jax.report import charts, drawing, layout, private_paths, tables
 from ocl_jax.report.series import Series, best_first, group, headline, scenario
 from ocl_jax.runs.results import Results
 from ocl_jax.storage import layout as names
@@ -36,6 +36,10 @@ def write_report(
         failures: By name, why other runs are missing.
     """
     runs = [Results(workdir) for workdir in workdirs]
+    private = private_paths.PrivatePaths(runs)
+    for run in runs:
+        run.config = private.in_settings(run.config)
+        run.resolved.arguments.update(private.in_settings(run.resolved.arguments))
     series = group(runs)
     ranked = best_first(series, headline(series)[0])
     sections = {
@@ -48,7 +52,7 @@ def write_report(
     results, parts = tables.results(ranked), tables.parts(ranked)
     page = _template().render(
         runs=runs,
-        data=dict.fromkeys(str(Path(*Path(run.config["data"]).parts[-2:])) for run in runs),
+        data=dict.fromkeys(run.config["data"] for run in runs),
         scenario=scenario(runs),
         headline=headline(series),
         environments={str(e): e for e in (run.summary["environment"] for run in runs)}.values(),
@@ -56,7 +60,11 @@ def write_report(
         tables=results,
         matrices=tables.matrices(ranked),
         parts=parts,
-        failures=failures or {},
+        failures={
+            private.in_text(name): private.in_text(why) for name, why in (failures or {}).items()
+        },
+        without_folders=private.in_text,
+        sample_path=private_paths.of_sample,
         sections=sections,
         pictures={name: base64.b64encode(each["png"]).decode() for name, each in pictures.items()},
         diagnoses=[_diagnosis(each) for each in _worth_diagnosing(ranked)],

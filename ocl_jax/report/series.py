@@ -11,7 +11,9 @@ import numpy as np
 from ocl_jax.config import leaves
 from ocl_jax.evaluation import scenarios
 from ocl_jax.learners import registry
+from ocl_jax.report.private_paths import path_ends
 from ocl_jax.runs.results import Results
+from ocl_jax.storage.csv_files import printable
 
 ORDER = "dataset.order"
 _NO_SETTINGS = (
@@ -101,11 +103,6 @@ def short(value: Any) -> str:
     return text if len(text) <= _LONGEST_VALUE else "…" + text[1 - _LONGEST_VALUE :]
 
 
-def printable(value: Any) -> str:
-    """Return `value` as text, with control characters replaced."""
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in str(value))
-
-
 def group(runs: Sequence[Results]) -> list[Series]:
     """Put together the `runs` that differ in seed alone, whichever command made them."""
     settings = [_settings(run) for run in runs]
@@ -185,7 +182,8 @@ def _data_digests(runs: list[Results]) -> list[str]:
 def _folders_of_repeats(runs: list[Results]) -> list[str | None]:
     """Runs with the same seeds are not independent, whatever else may differ between them."""
     seeds = {tuple(str(run.settings.get(key)) for key in (*_AVERAGED, ORDER)) for run in runs}
-    return [str(run.workdir.path) if len(seeds) < len(runs) else None for run in runs]
+    folders = [str(run.workdir.path) for run in runs]
+    return [path_ends(folders)[each] if len(seeds) < len(runs) else None for each in folders]
 
 
 # What can tell apart runs whose configs are alike, by its name in a label.

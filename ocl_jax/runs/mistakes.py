@@ -57,7 +57,8 @@ def _thumbnail(images: Images, row: int) -> str:
     """Return a JPEG in base64, or "" if the image has gone."""
     buffer = io.BytesIO()
     try:
-        ImageOps.fit(images.open(row, _SIDE), (_SIDE, _SIDE)).save(buffer, "JPEG", quality=80)
+        square = ImageOps.fit(images.open(row, _SIDE), (_SIDE, _SIDE))
+        square.save(buffer, "JPEG", quality=80, comment=b"")  # else it copies the photo's
     except BrokenImageError:
         return ""
     return base64.b64encode(buffer.getvalue()).decode()

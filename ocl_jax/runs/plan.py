@@ -21,8 +21,9 @@ from ocl_jax.workdir.setup import Resolved, Setup
 
 def keep_stored_choices(config: ConfigDict, stored: Setup | None) -> None:
     """Where `config` leaves a choice open, make the one that the `stored` run began with."""
-    if stored and config.dataset.ties == DEFAULTS.ties:
-        config.dataset.ties = stored.config["dataset"]["ties"]
+    for key in ("ties", "apostrophes"):
+        if stored and config.dataset[key] == getattr(DEFAULTS, key):
+            config.dataset[key] = stored.config["dataset"][key]
     if stored and config.preprocessing.crop == "auto":
         config.preprocessing.crop = stored.config["preprocessing"]["crop"]
 

@@ -9,6 +9,7 @@ from absl import logging
 from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
 from data_pipelines.stream import Dataset
 from ocl_jax.config import order_of
 from ocl_jax.distributed import accelerator, hosts, interrupts
@@ -139,7 +140,7 @@ def _assemble(
     if stored and precision == "auto":
         precision = stored.resolved.precision
     backbone = inputs.choose_backbone(config, dataset, learner, precision, with_configs)
-    settings = settings | {"data": str(config.data)}
+    settings = settings | {"data": str(config.data), "cache_dir": urls.lasting(config.cache_dir)}
     if backbone:
         trained = inputs.trained_backbone(config.backbone, learner)
         resolved = resolved.with_backbone(config.backbone, backbone)

@@ -17,6 +17,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from data_pipelines.base.errors import InputError
+from ocl_jax.classifier.classifier import Classifier
 from ocl_jax.classifier.predictions import Prediction, Sample
 from ocl_jax.server import limits, schemas
 from ocl_jax.server.guard import TOO_LARGE, Guard
@@ -83,18 +84,18 @@ async def learn(
 @_changing.post("/relabel")
 async def relabel(service: Served, body: schemas.Relabelling) -> schemas.Changed:
     """Give the samples in the `body` another label, old or new."""
-    classifier = service.classifier
-    return await _change(
-        service, lambda: classifier.relabel(body.ids, classifier.parse_label(body.label))
-    )
+
+    def change(classifier: Classifier) -> None:
+        classifier.relabel(body.ids, classifier.parse_label(body.label))
+
+    return await _change(service, change)
 
 
 @_changing.post("/rename")
 async def rename(service: Served, body: schemas.Renaming) -> schemas.Changed:
     """Rename the class in the `body`, or merge it into another."""
-    classifier = service.classifier
 
-    def change() -> None:
+    def change(classifier: Classifier) -> None:
         old = classifier.parse_label(body.old, must_exist=True)
         classifier.rename(old, classifier.parse_label(body.new))
 
@@ -103,8 +104,8 @@ async def rename(service: Served, body: schemas.Renaming) -> schemas.Changed:
 
 @_changing.post("/forget")
 async def forget(service: Served, body: schemas.Forgetting) -> schemas.Changed:
-    """Forget the samples in the `body`, and erase their kept pictures."""
-    return await _change(service, lambda: service.classifier.forget(body.ids))
+    """Forget the samples in the `body`, and erase them."""
+    return await _change(service, lambda classifier: classifier.forget(body.ids))
 
 
 @_reading.get("/classes")
@@ -181,7 +182,7 @@ def _with_paths(items: list[Prediction] | list[Sample]) -> Response:
     return Response(json.dumps(items, default=vars), media_type="application/json")
 
 
-async def _change(service: Service, function: Callable[[], None]) -> schemas.Changed:
+async def _change(service: Service, function: Callable[[Classifier], None]) -> schemas.Changed:
     await service.change(function)
     return schemas.Changed(samples=len(service.classifier))
 

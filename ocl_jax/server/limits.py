@@ -3,7 +3,6 @@
 REQUEST_BYTES = 32 << 20
 IMAGES = 64  # in a request
 PIXELS = 64_000_000  # of an image
-LABEL_CHARACTERS = 200
 IDS = 10_000  # in a request
 PENDING = 64  # POST requests that have not been answered
 UPLOAD_SECONDS = 60

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
+from data_pipelines.base.limits import CONTROL_CHARACTERS, LABEL_CHARACTERS
 from ocl_jax.server import limits
 
-Text = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Text = Annotated[str, Field(max_length=LABEL_CHARACTERS, pattern=f"^[^{CONTROL_CHARACTERS}]*$")]
 # A memory whose labels are numbers gives them as numbers, so they must be taken back.
 GivenLabel = Annotated[Text, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
 Ids = Annotated[

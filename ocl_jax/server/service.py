@@ -15,7 +15,7 @@ from absl import logging
 from PIL import Image
 from starlette.exceptions import HTTPException
 
-from data_pipelines.base.errors import InputError
+from data_pipelines.base.errors import InputError, NotErasedError
 from data_pipelines.io.images import FORMATS
 from ocl_jax.classifier.batches import Prepared
 from ocl_jax.classifier.classifier import Classifier, NotSavedError
@@ -39,16 +39,23 @@ class Upload(NamedTuple):
 
 
 class Service:
-    """Runs the threads that serve `classifier`, until `close`."""
+    """Runs the threads that serve `classifier`, until `close`.
+
+    Changes are made to a second object, and `classifier` follows their saves as a replica does. So
+    no prediction waits for a save, or shows a change that is not saved yet.
+    """
 
     def __init__(self, classifier: Classifier) -> None:
         if not classifier.takes_images:
             raise InputError("The server takes pictures, and this memory was made from features.")
-        for count in (1, 2):  # loads and compiles the backbone before the first client waits
-            classifier.explain(np.zeros((count, 8, 8, 3), np.uint8))
+        with classifier:  # which saves anything unsaved, for the second object to find
+            for count in (1, 2):  # loads and compiles the backbone before the first client waits
+                classifier.explain(np.zeros((count, 8, 8, 3), np.uint8))
         self.classifier = classifier
         self.metrics = Metrics(classifier)
         self.problem = ""  # why the directory's last save cannot be read, if so
+        self._changed: Classifier | None = None  # the second object, once it is needed
+        self._saving = threading.RLock()  # a save may be withdrawn until it has returned
         self._decoders = ThreadPoolExecutor(os.cpu_count())
         self._predictor = Batcher(self._predict, _PATIENCE)
         self._writer = Batcher(self._commit)
@@ -70,17 +77,16 @@ class Service:
 
     async def learn(self, uploads: Sequence[Upload], labels: Sequence[str]) -> Taught:
         """Durably learn the `uploads` under their `labels`, of which there is one for each."""
-        classifier = self.classifier
         prepared = await self._decoded(self._prepare, uploads)
-        encoded = await asyncio.to_thread(classifier.encode, prepared)
+        encoded = await asyncio.to_thread(self.classifier.encode, prepared)
 
-        def teach() -> Taught:
+        def teach(classifier: Classifier) -> Taught:
             return classifier.teach(encoded, [classifier.parse_label(text) for text in labels])
 
         return await self.change(teach)
 
-    async def change(self, function: Callable[[], Any]) -> Any:
-        """Return what `function` does, once the change that it makes to the classifier is saved."""
+    async def change(self, function: Callable[[Classifier], Any]) -> Any:
+        """Return what `function` does, once the change that it makes to a classifier is saved."""
         return await self._writer(function)
 
     async def thumbnail(self, sample: int) -> bytes | None:
@@ -102,10 +108,13 @@ class Service:
         found = iter(self.classifier.explain(batch, NEIGHBOURS))
         return [list(itertools.islice(found, len(job.hashes))) for job in jobs]
 
-    def _commit(self, changes: list[Callable[[], Any]]) -> list[Any]:
+    def _commit(self, changes: list[Callable[[Classifier], Any]]) -> list[Any]:
         try:
-            with self.metrics.commits.time():
-                results = self.classifier.apply_and_save(changes)
+            with self._saving, self.metrics.commits.time():
+                if self._changed is None:
+                    self._changed = self.classifier.opened_again()
+                results = self._changed.apply_and_save(changes, on_commit=self._refresh)
+                self._refresh()
         except InputError as error:  # another writer is at work
             raise HTTPException(409, str(error)) from error
         except (NotSavedError, OSError) as error:
@@ -116,17 +125,23 @@ class Service:
     def _follow(self) -> None:
         """Keep taking in what other writers save."""
         while not self._closed.wait(_FOLLOW_SECONDS):
-            try:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        try:
+            with self._saving:
                 self.classifier.refresh()
-                self.problem = ""
-            except (InputError, OSError) as error:
-                if str(error) != self.problem:
-                    logging.error("Serving the last state that could be read. %s", error)
-                self.problem = str(error)
+            self.problem = ""
+        except (InputError, OSError) as error:
+            if str(error) != self.problem:
+                logging.error("Serving the last state that could be read. %s", error)
+            self.problem = str(error)
 
 
 def _not_saved(error: BaseException) -> HTTPException:
     logging.error("A change could not be saved: %s", error)
+    if isinstance(error, NotErasedError):
+        return HTTPException(507, str(error))
     cause = getattr(error, "strerror", None) or error
     return HTTPException(507, f"The change was not saved ({cause}). Check the disk, and repeat it.")
 

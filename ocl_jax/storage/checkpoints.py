@@ -1,85 +1,154 @@
-"""Numbered Orbax checkpoints of plain state: checksummed, synced, with one to fall back on."""
+"""Numbered checkpoints of plain state. Each is whole, or a delta from the one before it."""
 
-import errno
-import os
 import re
-import shutil
-import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from absl import logging
 
 from data_pipelines.base import atomic
 from ocl_jax.distributed import hosts
-from ocl_jax.storage import files, layout, plain, upgrade
+from ocl_jax.storage import checkpoint_files, deltas, files, layout, plain, upgrade
+from ocl_jax.storage.files import DamagedError
 
-_ORBAX_LOCK = threading.Lock()  # a load beside a save mixes up Orbax's process-wide signals
-_MANIFEST = "checksums.json"
-_STATE = "state"
-_NAME = re.compile(rf"ocl-(\d+)({re.escape(atomic.PARTIAL)}.*)?")
+_NAME = re.compile(rf"ocl-(\d+)(\.delta)?({re.escape(atomic.PARTIAL)}.*)?")
+_MOST_DELTAS = 256  # in a row, since opening reads them all
+_LEAST_ROOM = 1 << 20
+
+
+class Checkpoint(NamedTuple):
+    """A state as it was read or written. The next delta is taken from it, or applied to it."""
+
+    number: int
+    state: plain.State
+    stamp: tuple[int, int]  # of its file, for a withdrawn checkpoint's number is used again
+    deltas: int  # since the last whole one
+    room: int  # the bytes that further deltas may take; 0 if the next checkpoint must be whole
 
 
 class Checkpoints:
-    """The checkpoints under `directory`/checkpoints. The caller holds the lock when it saves."""
+    """The checkpoints under `directory`/checkpoints. The caller holds the lock when it writes."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory.resolve()
         self._folder = self._directory / layout.CHECKPOINTS
-        self._passed_over: list[int] = []  # by the last `load`
+        self.passed_over: list[int] = []  # by the last `load`, for they could not be used
+
+    def paths(self) -> dict[int, Path]:
+        """Return the checkpoints that are there by their numbers, oldest first."""
+        matches = ((_NAME.fullmatch(path.name), path) for path in self._folder.glob("ocl-*"))
+        return dict(sorted((int(m[1]), path) for m, path in matches if m and not m[3]))
 
     def newest(self) -> int:
         """Return the newest checkpoint's number, or 0 if there is none."""
-        return max(self.numbers(), default=0)
+        return max(self.paths(), default=0)
 
-    def load(self, check: Callable[[plain.State], None] = lambda state: None) -> plain.State | None:
-        """Return the newest whole state, or None if nothing was ever saved.
+    # Reading.
 
-        `check` raises `DamagedError` for a state whose other files are not whole.
+    def load(
+        self,
+        check: Callable[[plain.State], None] = lambda state: None,
+        known: Checkpoint | None = None,
+    ) -> Checkpoint | None:
+        """Return the newest checkpoint that can be used, or None if nothing was ever saved.
+
+        Args:
+            check: Raises `DamagedError` for a state whose other files are not whole.
+            known: An earlier result. If only deltas have followed it, only those are read.
         """
-        numbers, damage = self.numbers(), []
-        for number in reversed(numbers):
+        paths = self.paths()
+        usable, first_damage = dict(paths), None
+        while usable:
             try:
-                self.verify(number)
-                state = self.read(number)
-                check(state)
+                found = self._read_newest_of(usable, known)
+                check(found.state)
             except (ValueError, OSError) as error:
-                if self.numbers() != numbers:  # a writer has replaced it under this reader
-                    return self.load(check)
-                if not isinstance(error, files.DamagedError):
+                if self.paths() != paths:  # a writer has replaced it under this reader
+                    return self.load(check, known)
+                if not isinstance(error, DamagedError):
                     raise
-                damage.append(error)
+                first_damage = first_damage or error
+                usable = _before_damage(usable, Path(error.path))
                 continue
-            for found in damage:
-                logging.warning(
-                    "%s is damaged: %s. Using the checkpoint before it.", found.path, found.cause
-                )
-            self._passed_over = numbers[len(numbers) - len(damage) :]
-            return state
-        if damage:
-            raise damage[0]
+            if first_damage:
+                _warn(first_damage, "Using an earlier checkpoint")
+            self.passed_over = [number for number in paths if number > found.number]
+            return found
+        if first_damage:
+            raise first_damage
         return None
 
-    def verify(self, number: int) -> None:
-        """Raise `DamagedError` unless every file of a checkpoint has its checksum."""
-        path = self._path(number)
-        sums = files.read_json(path / _MANIFEST).get("files")
-        if not isinstance(sums, dict):
-            raise files.DamagedError(path / _MANIFEST, "it lists no files")
-        for name, expected in sums.items():
-            files.verify(path / name, expected)
+    def read_unverified(self) -> plain.State:
+        """Return the state of the newest checkpoint that is no delta, without verifying it."""
+        path = self.paths()[self._last_whole(self.paths())]
+        return upgrade.checkpoint(*checkpoint_files.read_unverified(path), self._read_config)
 
-    def read(self, number: int) -> plain.State:
-        """Return a checkpoint's state in today's form, without verifying it."""
-        path = self._path(number)
-        state = plain.unflatten(_uninterrupted(_orbax().restore, path / _STATE))
-        version = state.pop("format_version", None) or _version_in_manifest(path)
-        return upgrade.checkpoint(state, version, self._read_config)
+    def _read_newest_of(self, paths: dict[int, Path], known: Checkpoint | None) -> Checkpoint:
+        start, newest = self._last_whole(paths), max(paths)
+        damage: list[DamagedError] = []
+        version = upgrade.FORMAT_VERSION
+        if not (known and known.room and known.number >= start and _is_there(known, paths)):
+            state, version = checkpoint_files.read_whole(paths[start], damage)
+            known = _whole(start, state, paths[start])
+        later = [self._delta_path(number) for number in range(known.number + 1, newest + 1)]
+        if missing := [path for path in later if not path.exists()]:
+            raise DamagedError(missing[0], "it is missing")
+        changes = [checkpoint_files.read_delta(path, damage) for path in later]
+        state = upgrade.checkpoint(deltas.applied(known.state, changes), version, self._read_config)
+
+        for error in damage:
+            _warn(error, "Using its spare copy")
+        can_go_on = version == upgrade.FORMAT_VERSION and not damage
+        room = known.room - sum(path.stat().st_size for path in later) if can_go_on else 0
+        return Checkpoint(newest, state, _stamp(paths[newest]), known.deltas + len(later), room)
+
+    def _last_whole(self, paths: dict[int, Path]) -> int:
+        if whole := [number for number, path in paths.items() if not path.suffix]:
+            return whole[-1]
+        raise DamagedError(self._whole_path(min(paths) - 1), "it is missing")
 
     def _read_config(self) -> dict[str, Any]:
         return files.read_json(self._directory / layout.SETUP)["config"]
+
+    # Writing.
+
+    def save(self, state: plain.State) -> None:
+        """Write a run's next checkpoint. Every host calls this, and the first one writes.
+
+        The one before stays to fall back on, since a run can repeat what lies between.
+        """
+        arrays = _flattened(state)
+        if hosts.is_writer():
+            older = [number for number, path in self.paths().items() if _is_sound_and_whole(path)]
+            number = self._write_whole(arrays, with_spare=False)
+            self.remove_before(max(older, default=number))
+        hosts.wait_for_all()
+
+    def commit(self, state: plain.State, last: Checkpoint | None) -> Checkpoint:
+        """Write the next checkpoint with a spare copy, and remove nothing.
+
+        It is a delta from the `last` one, if that is given, until the deltas outweigh a whole.
+        """
+        paths = self.paths()
+        if last and last.number == max(paths, default=0) and last.deltas < _MOST_DELTAS:
+            data = checkpoint_files.encode_delta(deltas.between(last.state, state) or {"keys": {}})
+            if len(data) < last.room and _is_there(last, paths):
+                path = self._delta_path(last.number + 1)
+                atomic.write_bytes(path, data)
+                room = last.room - len(data)
+                return Checkpoint(last.number + 1, state, _stamp(path), last.deltas + 1, room)
+        number = self._write_whole(_flattened(state), with_spare=True)
+        return _whole(number, state, self._whole_path(number))
+
+    def remove_before(self, number: int) -> None:
+        """Remove the checkpoints below `number`, and whatever a killed writer has left."""
+        self._remove(each for each in self.paths() if each < number)
+        atomic.sync(self._folder)
+
+    def withdraw_newest(self) -> None:
+        """Go back to the checkpoint before, as when the newest could not be uploaded."""
+        self._remove([self.newest()])
 
     def revoke_passed_over(self) -> None:
         """Mark as damaged the checkpoints that `load` passed over.
@@ -87,117 +156,63 @@ class Checkpoints:
         Call it before writing on from an older one. New rows in the log could otherwise pass for
         the rows that those checkpoints lacked.
         """
-        for number in self._passed_over if hosts.is_writer() else ():
-            (self._path(number) / _MANIFEST).unlink(missing_ok=True)
+        for number, path in self.paths().items() if hosts.is_writer() else ():
+            if number in self.passed_over:
+                checkpoint_files.revoke(path)
+        self.passed_over = []
 
-    def save(self, state: plain.State, keep_older: bool = True) -> None:
-        """Write the next checkpoint. Every host calls this, and the first one writes."""
-        # Host arrays carry no sharding, so they load on any number of hosts and devices.
-        arrays = plain.flatten({"format_version": upgrade.FORMAT_VERSION, **state})
-        if hosts.is_writer():
-            self._write(arrays, keep_older)
-        hosts.wait_for_all()
-
-    def withdraw_newest(self) -> None:
-        """Go back to the checkpoint before, as when the newest could not be uploaded."""
-        self._remove([self.newest()])
-
-    def _write(self, arrays: dict[str, Any], keep_older: bool) -> None:
-        older = self.numbers()
-        path = self._path(self.newest() + 1)
-        _uninterrupted(self._remove_partials)
-        try:
-            with atomic.replacing(path) as partial:
-                _uninterrupted(_write_arrays, partial / _STATE, arrays)
-                _write_manifest(partial)
-            self._prune(older, keep_older)
-        except (ValueError, OSError) as error:
-            self._remove_partials()
-            raise _as_os_error(error, path) from error
-
-    def _prune(self, older: list[int], keep_older: bool) -> None:
+    def _write_whole(self, arrays: checkpoint_files.Arrays, with_spare: bool) -> int:
+        number = self.newest() + 1
+        self._remove([])
+        checkpoint_files.write_whole(self._whole_path(number), arrays, with_spare)
         atomic.sync(self._directory)
-        whole = [number for number in older if self._is_whole(number)] if keep_older else []
-        kept = whole[-1:]  # the one to fall back on, should the new one be damaged
-        self._remove(set(older) - set(kept))
+        return number
 
     def _remove(self, numbers: Iterable[int]) -> None:
-        for number in numbers:
+        paths = self.paths()
+        for number in sorted(numbers, reverse=True):
             # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-            self._path(number).rename(f"{self._path(number)}{atomic.PARTIAL}")
-        self._remove_partials()
+            paths[number].rename(f"{paths[number]}{atomic.PARTIAL}")
+        for path in self._folder.glob("ocl-*"):
+            if (match := _NAME.fullmatch(path.name)) and match[3]:
+                atomic.remove(path)
 
-    def _path(self, number: int) -> Path:
+    def _whole_path(self, number: int) -> Path:
         return self._folder / f"ocl-{number:06}"
 
-    def numbers(self) -> list[int]:
-        """Return the numbers of the checkpoints that are there, oldest first."""
-        matches = (_NAME.fullmatch(path.name) for path in self._folder.glob("ocl-*"))
-        return sorted(int(match[1]) for match in matches if match and not match[2])
-
-    def _remove_partials(self) -> None:
-        for path in self._folder.glob("ocl-*"):
-            if (match := _NAME.fullmatch(path.name)) and match[2]:
-                shutil.rmtree(path, ignore_errors=True)
-
-    def _is_whole(self, number: int) -> bool:
-        try:
-            self.verify(number)
-        except files.DamagedError:
-            return False
-        return True
+    def _delta_path(self, number: int) -> Path:
+        return self._whole_path(number).with_suffix(".delta")
 
 
-def _orbax() -> Any:
-    """Return a handler for this host alone. Orbax's `save` would wait for the other hosts."""
-    import orbax.checkpoint as ocp
-
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=hosts.index(), active_processes={hosts.index()}
-    )
-    return ocp.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+def _flattened(state: plain.State) -> checkpoint_files.Arrays:
+    # Host arrays carry no sharding, so they load on any number of hosts and devices.
+    return plain.flatten({"format_version": upgrade.FORMAT_VERSION, **state})
 
 
-def _write_arrays(folder: Path, arrays: dict[str, Any]) -> None:
-    handler = _orbax()
-    folder.mkdir(parents=True)
-    handler.save(folder, arrays)
-    handler.finalize(folder)
+def _whole(number: int, state: plain.State, path: Path) -> Checkpoint:
+    size = sum(entry.stat().st_size for entry in path.rglob("*"))
+    return Checkpoint(number, state, _stamp(path), 0, max(size, _LEAST_ROOM))
 
 
-def _uninterrupted(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` in another thread, and let Ctrl-C wait until it returns.
-
-    An interrupt inside Orbax would leave its threads writing.
-    """
-
-    def alone() -> Any:
-        with _ORBAX_LOCK:
-            return function(*arguments)
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(alone).result()
+def _before_damage(paths: dict[int, Path], damaged: Path) -> dict[int, Path]:
+    """Return the checkpoints before the one that holds the file `damaged`, or else the newest."""
+    holders = (number for number, path in paths.items() if damaged.is_relative_to(path))
+    stop = next(holders, max(paths))
+    return {number: path for number, path in paths.items() if number < stop}
 
 
-def _write_manifest(path: Path) -> None:
-    written = sorted(entry for entry in path.rglob("*") if entry.is_file())
-    sums = {entry.relative_to(path).as_posix(): files.checksum(entry) for entry in written}
-    files.write_json(path / _MANIFEST, {"files": sums})
+def _is_there(checkpoint: Checkpoint, paths: dict[int, Path]) -> bool:
+    return checkpoint.number in paths and _stamp(paths[checkpoint.number]) == checkpoint.stamp
 
 
-def _version_in_manifest(path: Path) -> int:
-    """Return 1 if the manifest is lost. The upgrade from there leaves later data as it is."""
-    try:
-        return files.read_versioned_json(path / _MANIFEST)[1]
-    except files.DamagedError:
-        return 1
+def _is_sound_and_whole(path: Path) -> bool:
+    return path.is_dir() and not checkpoint_files.damage_in(path)
 
 
-def _as_os_error(error: Exception, path: Path) -> Exception:
-    """Recover the OSError that TensorStore reports as a ValueError with its text inside."""
-    for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        if os.strerror(code) in str(error):
-            return OSError(code, os.strerror(code), str(path))
-    if isinstance(error, ValueError) and "Failed to rename" in str(error):
-        return OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP), str(path), None, str(path))
-    return error
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _warn(error: DamagedError, remedy: str) -> None:
+    logging.warning("%s is damaged: %s. %s.", error.path, error.cause, remedy)

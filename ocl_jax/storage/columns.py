@@ -1,9 +1,9 @@
 """Arrays that only grow, in RAM or in a file."""
 
 import copy
+import itertools
 import mmap
 import os
-import shutil
 import tempfile
 import zlib
 from pathlib import Path
@@ -16,14 +16,14 @@ from data_pipelines.base import atomic
 from ocl_jax.distributed import hosts
 from ocl_jax.storage import files
 
-_ZEROED_AT_ONCE = 65_536
+_ROWS_AT_ONCE = 65_536
 
 
 class Column:
     """Rows of one type. With a `path` they live in that file and are read through a mapping.
 
     Opening changes nothing on disk. Bytes past `length` were never committed: appends go over them.
-    A committed row never changes in its file, so a reader needs no lock.
+    Only `overwrite` changes a committed row, so a reader needs no lock.
     """
 
     def __init__(self, dtype: DTypeLike, path: Path | None = None, length: int = 0) -> None:
@@ -32,7 +32,7 @@ class Column:
         self._length = self._written = length
         self._buffer = self._scattered = np.empty(0, self._row)
         self._file: tuple[int, int] | None = None  # the device and inode that are mapped
-        self._replacement: tuple[int, int] | None = None  # those that `zero` is putting in place
+        self._replacement: tuple[int, int] | None = None  # those that `compact` is putting in place
         self._scratch: IO[bytes] | None = None
         self.remap(length)
         if path and not hosts.is_writer():
@@ -83,19 +83,26 @@ class Column:
             self._map(self.path, length)
         self.rewind(length)
 
-    def zero(self, ids: np.ndarray) -> None:
-        """Zero the rows with these ascending ids, in a new file: readers keep the old one."""
+    def overwrite(self, ids: np.ndarray, rows: np.ndarray | int) -> None:
+        """Replace in place the rows with these ascending `ids`. Readers see that at once."""
         if not self.path:
-            self._buffer[ids] = 0
+            self._buffer[ids] = rows
             return
-        if self._scratch:
-            self._write_zeros(self.path, ids)
+        self._check_file()
+        rows = np.broadcast_to(rows, (len(ids), *self._row.shape))
+        for run in _consecutive(ids):
+            self._write(self.path, int(ids[run.start]), rows[run])
+
+    def compact(self, kept: np.ndarray) -> None:
+        """Write a new file with only the ascending rows `kept`. The others take no space."""
+        if not self.path or not len(self):
             return
         self._check_file()
         with atomic.replacing(self.path) as partial:
-            shutil.copyfile(self.path, partial)
+            partial.touch()
             os.truncate(partial, self._length * self._row.itemsize)
-            self._write_zeros(partial, ids)
+            for run in _consecutive(kept):
+                self._write(partial, int(kept[run.start]), self.rows[kept[run]])
             self._replacement = _identity(partial.stat())
         self._check_file()
 
@@ -122,11 +129,6 @@ class Column:
         if len(self):
             self._write(self.path, 0, self.rows)
         self.remap(self._length)
-
-    def _write_zeros(self, path: Path, ids: np.ndarray) -> None:
-        for run in np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1):
-            for piece in np.array_split(run, len(run) // _ZEROED_AT_ONCE + 1):
-                self._write(path, piece[0], np.zeros(len(piece), self._row))
 
     def _check_file(self) -> None:
         if not (self.path and self._file):
@@ -209,6 +211,13 @@ def check_length(path: Path, dtype: DTypeLike, length: int) -> None:
     if (found := rows_in(path, dtype)) < length:
         cause = f"it is cut short at {found} of {length} rows" if path.exists() else "it is missing"
         raise files.DamagedError(path, cause)
+
+
+def _consecutive(ids: np.ndarray) -> list[slice]:
+    """Cut ascending `ids` into runs with no gap, each short enough to copy in RAM."""
+    gaps = np.flatnonzero(np.diff(ids) > 1) + 1
+    starts = np.union1d(gaps, np.arange(0, len(ids), _ROWS_AT_ONCE)).tolist()
+    return [slice(*ends) for ends in itertools.pairwise([*starts, len(ids)])]
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

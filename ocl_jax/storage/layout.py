@@ -2,6 +2,7 @@
 
 CHECKPOINTS = "checkpoints"
 LOCK = "writer.lock"
+ERASURES = "erasures"  # grows before rows are zeroed, which tells this machine's readers
 SETUP = "config.json"
 EMBEDDER = "embedder.npz"
 MEMORY = "memory"  # the learner's own folder
@@ -20,6 +21,7 @@ TEST = f"{RECORDS}/test.npz"
 IMAGE_INDEX = f"{RECORDS}/images.npz"
 MISTAKES = f"{RECORDS}/mistakes.json"
 PICTURES = f"{RECORDS}/pictures"
+LOST = f"{RECORDS}/lost"
 
 REPORT = "report.html"
 REPORT_RESULTS = "report.csv"
@@ -56,8 +58,3 @@ APPEND_ONLY = (f"{MEMORY}/vectors.bin", f"{MEMORY}/records.bin", f"{RECORDS}/*.b
 
 # Marks an erased image in IMAGE_INDEX. A hash of 0 would mark it broken, and move later rows.
 ERASED_HASH = 1
-
-
-def picture_name(content_hash: int) -> str:
-    """Return the name in `PICTURES` of the picture that has this hash."""
-    return f"{content_hash:016x}"

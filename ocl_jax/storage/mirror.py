@@ -9,9 +9,11 @@ import fnmatch
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from absl import logging
 
 from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
@@ -69,14 +71,20 @@ def restore_inside(directory: Path) -> None:
                 restore(directory / name)
 
 
-def publish(directory: Path) -> None:
-    """Commit `directory` as it stands. The caller holds its lock."""
+def publish(directory: Path, outdated: Collection[Path] = (), must_delete: bool = False) -> None:
+    """Commit `directory` as it stands. The caller holds its lock.
+
+    Args:
+        directory: The local folder.
+        outdated: Files and folders in it to leave out, which are deleted once this has succeeded.
+        must_delete: Raise if the store keeps what the commit has replaced. Otherwise that warns.
+    """
     if not (url := urls.url_of(directory)) or not hosts.is_writer():
         return
     last, known = _read_ledger(directory)
     if commits.newest(url) != last:
         raise commits.ConflictError(url)
-    names, empty_folders = _contents(directory)
+    names, empty_folders = _contents(directory, outdated)
     copies = _upload(directory, url, names, known, last.number + 1)
     digests = {name: pieces.last_digest(copy.chain) for name, copy in copies.items()}
     commit = Commit(last.number + 1, uuid.uuid4().hex, digests, empty_folders)
@@ -87,7 +95,20 @@ def publish(directory: Path) -> None:
             objects.upload(directory / name, f"{url}/{name}")
     # The page is named each time, for it may show a photo that has been erased.
     gone = {layout.REPORT, *filter(_is_result, known)} - set(names)
-    objects.delete(url, [*gone, *commits.before(url, commit), *_unused(url, commit, copies)])
+    try:
+        objects.delete(url, [*gone, *commits.before(url, commit), *_unused(url, commit, copies)])
+    except objects.StoreError as error:
+        if must_delete:
+            raise
+        logging.warning("The save is whole, but older pieces could not be deleted. %s", error)
+
+
+def expect_rewriting(directory: Path, paths: Collection[Path]) -> None:
+    """Say that append-only files are about to change in place, which no stamp would show."""
+    if urls.url_of(directory):
+        commit, known = _read_ledger(directory)
+        trusted = {name: copy for name, copy in known.items() if directory / name not in paths}
+        _write_ledger(directory, commit, trusted)
 
 
 def lock_and_publish(directory: Path) -> None:
@@ -192,12 +213,12 @@ def _has_checkpoints_of(directory: Path, commit: Commit) -> bool:
     return committed <= present and not any(unpublished)
 
 
-def _contents(directory: Path) -> tuple[list[str], list[str]]:
+def _contents(directory: Path, outdated: Collection[Path] = ()) -> tuple[list[str], list[str]]:
     """Return the names of the whole files, and of the empty folders."""
     names, empty_folders = [], []
     for path in _own_paths(directory):
         name = path.relative_to(directory).as_posix()
-        if atomic.PARTIAL in name:
+        if atomic.PARTIAL in name or any(each in outdated for each in (path, *path.parents)):
             continue
         if path.is_file():
             names.append(name)

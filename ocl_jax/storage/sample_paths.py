@@ -1,6 +1,7 @@
 """The path of each sample, by id, in two append-only files."""
 
 import copy
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ class SamplePaths:
         self, directory: Path | None, committed: State | None = None, generation: int = 0
     ) -> None:
         self.generation = committed["generation"] if committed else generation
-        text, ends = self._files(directory) if directory else (None, None)
+        text, ends = _files(directory, self.generation) if directory else (None, None)
         self.text = CheckedColumn("u1", text, committed and committed["text"])
         self.ends = CheckedColumn("<i8", ends, committed and committed["ends"])
 
@@ -77,8 +78,18 @@ class SamplePaths:
         paths.append(plain["text"], plain["lengths"])
         return paths
 
+    @classmethod
+    def unverified(cls, directory: Path, committed: State) -> list[str]:
+        """Return the paths in files that may be damaged. One wrong byte spoils at most two."""
+        files = _files(directory, committed["generation"])
+        text, ends = (path.read_bytes() if path.exists() else b"" for path in files)
+        count = min(committed["ends"]["length"], len(ends) // 8)
+        edges = [0, *np.frombuffer(ends, "<i8", count).tolist()]
+        spans = (text[start:stop] for start, stop in itertools.pairwise(edges))
+        return [span.decode(errors="surrogateescape") for span in spans]
+
     def extended(self, committed: State) -> "SamplePaths":
-        """Return these paths with those that another writer has committed since."""
+        """Return these paths with those that another writer has added to this generation."""
         longer = copy.copy(self)
         longer.text = self.text.extended(committed["text"]["length"])
         longer.ends = self.ends.extended(committed["ends"]["length"])
@@ -99,17 +110,15 @@ class SamplePaths:
 
     def without(self, ids: np.ndarray, directory: Path | None) -> "SamplePaths":
         """Return these paths with those of `ids` erased, as the next generation in `directory`."""
-        if not any(self[sample] for sample in ids.tolist()):
-            return self
         return self.copy_to(SamplePaths(directory, generation=self.generation + 1), without=ids)
 
     def move(self, directory: Path) -> None:
         """Follow a directory that was renamed."""
-        self.text.path, self.ends.path = self._files(directory)
+        self.text.path, self.ends.path = _files(directory, self.generation)
 
     def remove_other_generations(self, directory: Path) -> None:
-        """Delete the files that still hold erased paths."""
-        own = self._files(directory)
+        """Delete the files that may hold erased paths."""
+        own = _files(directory, self.generation)
         for path in own[0].parent.glob("name*.bin"):
             if _FILE.fullmatch(path.name) and path not in own:
                 path.unlink()
@@ -117,9 +126,8 @@ class SamplePaths:
     def _start(self, sample: int) -> int:
         return int(self.ends.rows[sample - 1]) if sample else 0
 
-    def _files(self, directory: Path) -> tuple[Path, Path]:
-        suffix = f"-{self.generation}.bin" if self.generation else ".bin"
-        return (
-            directory / layout.RECORDS / f"names{suffix}",
-            directory / layout.RECORDS / f"name_ends{suffix}",
-        )
+
+def _files(directory: Path, generation: int) -> tuple[Path, Path]:
+    suffix = f"-{generation}.bin" if generation else ".bin"
+    records = directory / layout.RECORDS
+    return records / f"names{suffix}", records / f"name_ends{suffix}"

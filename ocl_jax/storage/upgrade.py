@@ -274,6 +274,7 @@ _STAGES = {
 def _setup_to_3(setup: Data) -> Data:
     config = setup["config"]
     config["method"] = _MOVED_CLASSES.get(config["method"], config["method"])
+    config["dataset"]["apostrophes"] = "keep"
     data = {_DIGEST_KEYS[phrase]: digest for phrase, digest in setup["data"].items()}
     resolved = {
         "shift": 0,
@@ -350,9 +351,10 @@ def _hybrid_to_3(old: Data) -> Data:
     new = {"inputs": old["keepsakes"], "blends": old["blends"]}
     new["newton_steps_due"] = old.get("newton_steps_due", 0)
     if "framed" in old:
-        return new | {"kind": "ridge", "model": {"transform_rows": old["framed"]}}
+        model = {"transform_rows": old["framed"], "transform": None}
+        return new | {"kind": "ridge", "model": model}
     model = {key: old[key] for key in ("sums", "lagged", "moments", "metric")}
-    return new | {"kind": "discriminant", "model": model}
+    return new | {"kind": "discriminant", "model": model | {"metric_holds_forgotten": False}}
 
 
 def _drop_class_padding(statistics: Data, classes: int) -> None:

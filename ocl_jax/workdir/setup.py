@@ -7,7 +7,7 @@ from typing import Any
 
 from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone, load_backbone
-from ocl_jax.storage import files
+from ocl_jax.storage import files, upgrade
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,15 @@ class Setup:
 
     @classmethod
     def read(cls, path: Path) -> "Setup":
-        content = files.read_json(path)
+        return cls._of(files.read_json(path), path)
+
+    @classmethod
+    def parse(cls, data: bytes, path: Path) -> "Setup":
+        """Return the setup in `data`, which the file at `path` once held."""
+        return cls._of(upgrade.json_file(path.name, *files.parse_json(data, path)), path)
+
+    @classmethod
+    def _of(cls, content: dict[str, Any], path: Path) -> "Setup":
         try:
             return cls(content["config"], content["data"], Resolved(**content["resolved"]))
         except (KeyError, TypeError):

@@ -53,7 +53,8 @@ class Workdir:
 
     def newest_state(self) -> State | None:
         """Return the newest checkpoint that is whole, or None if there is none yet."""
-        return read_checkpoint(self.checkpoints, self.memory)
+        found = read_checkpoint(self.checkpoints, self.memory)
+        return found.state if found else None
 
     def read_state(self) -> State:
         """Return the newest checkpoint that is whole."""

@@ -23,7 +23,7 @@ def create(directory="w", **settings):
 
 
 def kept(directory):
-    return [path.read_bytes() for path in Path(directory).glob("records/pictures/*")]
+    return [Image.open(path).tobytes() for path in Path(directory).glob("records/pictures/*")]
 
 
 @pytest.mark.parametrize("method", ["acm", "hybrid"])
@@ -103,8 +103,8 @@ def test_teaching_again_corrects_every_copy_that_a_run_stored(cli, photos, tmp_p
 def test_the_commands_start_list_audit_and_relabel(cli, photos):
     assert not Path("w").exists() and cli("learn --workdir=w --data=nothing", status=2)
     assert not Path("w").exists()
-    assert "Running accuracy" in cli(f"learn {photos} --workdir=w").out
-    assert "skipped 90 known" in cli(f"learn {photos} --workdir=w").out
+    assert "Running accuracy" in cli(f"learn {photos} --workdir=w --remember=all").out
+    assert "skipped 78 known" in cli(f"learn {photos} --workdir=w").out
     assert "migrate" in cli(f"learn {photos} --workdir=w --method=acm", status=2).err
     assert cli("list --workdir=w").out == "label,samples\n'=blue,30\ngreen,30\nred,30\n"
     assert cli("audit --workdir=w").rows == []
@@ -124,7 +124,7 @@ def test_the_commands_start_list_audit_and_relabel(cli, photos):
 
 def test_learn_starts_a_classifier_of_features(cli, table):
     cli("learn --data=table.npz --workdir=w --method=acm")
-    labels, counts = np.unique(table.arrays["labels"], return_counts=True)
+    labels, counts = np.unique(table.arrays["labels"][:500], return_counts=True)
     assert Classifier.load("w").classes() == dict(zip(labels, counts, strict=True))
     assert "features" in cli("migrate --workdir=w --to=new", status=2).err
 
@@ -138,8 +138,8 @@ def test_predict_scores_labelled_data_and_turns_novelties_away(cli, photos, pain
     Path("new.csv").write_text("\n".join(["path,label", *rows, "odd.png,odd", "14.png,green"]))
     result = cli("predict --workdir=w --data=new.csv --max_novelty=0.95")
     assert [row["label"] for row in result.rows] == ["red"] * 4 + ["", "green"]
-    assert "Accuracy: 66.7%, 4 of 6" in result.err and "1  green as red" in result.err
-    assert "1 got no label" in result.err and "1 of them have been taught" in result.err
+    assert "Accuracy: 60.0%, 3 of 5" in result.err and "1  green as red" in result.err
+    assert "1 got no label" in result.err and "1 rows have been taught" in result.err
     Path("bare.csv").write_text("path\nnew0.png\n")
     assert "Accuracy" not in cli("predict --workdir=w --data=bare.csv").err
 
@@ -159,6 +159,7 @@ def test_kept_pictures_follow_copies_and_are_erased_with_their_samples(cli, pain
     with create(keep_pictures=True) as classifier:
         classifier.learn([secret, other], "red")
     classifier.save("copy")
+    secret, other = (Image.open(f"{i}.png").tobytes() for i in range(2))
     assert sorted(kept("copy")) == sorted(kept("w")) == sorted([secret, other])
     cli("forget --workdir=w --ids=0")
     classifier.refresh()
@@ -168,7 +169,10 @@ def test_kept_pictures_follow_copies_and_are_erased_with_their_samples(cli, pain
 
 
 def test_a_migrated_classifier_predicts_as_one_taught_afresh(cli, photos, paint, monkeypatch):
-    cli("learn --data=photos.csv --backbone=grey_pixels --resolution=2 --workdir=old --method=acm")
+    cli(
+        "learn --data=photos.csv --backbone=grey_pixels --resolution=2 --workdir=old --method=acm",
+        "--remember=all",
+    )
     frame = np.asarray(Image.open(paint("frame.png", YELLOW)))
     with Classifier.load("old") as old:
         old.learn(frame[::-1], "lost")
@@ -190,6 +194,8 @@ def test_a_migrated_classifier_predicts_as_one_taught_afresh(cli, photos, paint,
     with monkeypatch.context() as patch:
         patch.chdir("elsewhere")
         patch.setattr(teaching, "teach", teach_until_stopped)
+        assert "2 samples are gone" in cli(migrate, status=2).err and not Path("../new").exists()
+        migrate += " --skip_missing"
         cli(migrate, status=130)
         assert cli(migrate).out.endswith("id,label,path\n7,red,7.png\n90,lost,\n")
         assert cli(f"{migrate} --data=../moved").out.endswith("id,label,path\n90,lost,\n")

@@ -1,20 +1,21 @@
-"""Forgetting takes the right photo, and compaction leaves nothing of it."""
+"""Forgetting takes the right photo, and leaves nothing of it."""
 
+import base64
 import copy
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
-from ocl_jax import Classifier
+from ocl_jax import Classifier, Hybrid
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.report import page
+from tests.helpers import snapshot_of, stored_in
 
 WRITE_REPORT = page.write_report
-
-
-def stored_in(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
 def paths_in(classifier):
@@ -33,34 +34,115 @@ def test_an_ambiguous_path_is_refused_with_its_matches(cli, photos, paint, tmp_p
     assert Classifier.load("w").explain("one/odd/1.png")[0].neighbours[0].id == 66
 
 
+def private_photo(name):
+    """Write a JPEG that lies on its side, with a place and a comment. Return its upright pixels."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSMapDatum: "secret place"}
+    noise = np.random.default_rng(1).normal((250, 0, 0), 25, (12, 20, 3))
+    image = Image.fromarray(noise.clip(0, 255).astype(np.uint8))
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Comment", "secret remark")
+    second_frame = {"save_all": True, "append_images": [image]} if name.endswith("mpo") else {}
+    extras = {"comment": "secret remark", "pnginfo": text, "xmp": b"secret xmp", **second_frame}
+    image.save(name, exif=exif, progressive="progressive" in name, **extras)
+    assert b"secret place" in Path(name).read_bytes()
+    return np.asarray(ImageOps.exif_transpose(Image.open(name)))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "progressive.jpg", "a.mpo", "a.png", "a.webp"])
+def test_a_kept_picture_has_the_same_pixels_and_no_metadata(name):
+    upright = private_photo(name)
+    with Classifier.create("w", "pixels", 4, keep_pictures=True) as classifier:
+        classifier.learn(name, "red")
+        assert classifier.learn(name, "red").tolist() == [0]
+    (kept,) = Path("w/records/pictures").iterdir()
+    assert b"secret" not in stored_in("w") + classifier.thumbnail(0, 8)
+    assert upright.shape == (20, 12, 3)
+    assert np.array_equal(ImageOps.exif_transpose(Image.open(kept)), upright)
+
+
+def test_a_report_shows_no_metadata_and_no_folder_above_the_data(
+    cli, photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(page, "write_report", WRITE_REPORT)
+    private_photo("private.jpg")
+    with (tmp_path / "photos.csv").open("a") as file:  # last in the stream, and a mistake
+        file.write(f"{tmp_path / 'private.jpg'},green,train,1800000000\n")
+    cli(f"run {photos}", f"--data={tmp_path}/photos.csv", f"--workdir={tmp_path}/w")
+    text = "".join(path.read_text() for path in Path("w").glob("report*.*"))
+    thumbnails = re.findall(r"image/jpeg;base64,([^\"]+)", text)
+    assert thumbnails and not any(b"secret" in base64.b64decode(each) for each in thumbnails)
+    assert 'title="private.jpg"' in text and tmp_path.parent.name not in text
+
+
+def forget_by_command(cli, sample, serve):
+    cli(f"forget --workdir=w --ids={sample}")
+
+
+def forget_in_python(cli, sample, serve):
+    with Classifier.load("w") as classifier:
+        classifier.forget(sample)
+
+
+def forget_over_http(cli, sample, serve):
+    assert serve(Classifier.load("w")).post("/forget", json={"ids": [sample]}).ok
+
+
+WAYS = [
+    forget_by_command,
+    forget_in_python,
+    pytest.param(forget_over_http, marks=pytest.mark.needs("fastapi")),
+]
+
+
 @pytest.mark.slow
-def test_compaction_leaves_nothing_of_a_photo(cli, photos, paint, tmp_path, monkeypatch):
+@pytest.mark.parametrize("forget", WAYS)
+@pytest.mark.parametrize("start", ["run", "learn"])
+def test_forgetting_leaves_nothing_of_a_photo(
+    cli, photos, paint, tmp_path, monkeypatch, in_a_thread, start, forget
+):
     monkeypatch.setattr(page, "write_report", WRITE_REPORT)
     with (tmp_path / "photos.csv").open("a") as file:  # last in the stream, and a mistake
         file.write(f"{paint('private.png', (250, 0, 0))},blue,train,1800000000\n")
-    command, workdir = f"run {photos} --workdir=w --cache_dir=cache", tmp_path / "w"
-    cli(command)
-    shown = json.loads((workdir / "records/mistakes.json").read_text())["mistakes"]
-    (thumbnail,) = [each["thumbnail"] for each in shown if each["path"] == "private.png"]
-    content = np.uint64(hash_bytes((tmp_path / "private.png").read_bytes())).tobytes()
-    secrets = [b"private.png", thumbnail.encode(), content]
+    command = f"{start} {photos} --workdir=w --cache_dir=features --method=hybrid"
+    cli(command + (" --keep_pictures" if start == "learn" else " --config.embedder.kind=none"))
     reader = Classifier.load("w", read_only=True)
     reader.save("copy")
-    paths = paths_in(reader)
-    assert all(secret in stored_in(workdir) for secret in secrets)
-    assert content in stored_in(tmp_path / "cache")
+    paths, (sample,) = paths_in(reader), reader.ids_of_paths(["private.png"])
+    vector = snapshot_of(Hybrid.load("w")).log.vectors[sample].tobytes()
+    features = reader.encode("private.png").embeddings.tobytes()
+    secrets = [b"private.png", vector, features]
+    if start == "run":
+        shown = json.loads(Path("w/records/mistakes.json").read_text())["mistakes"]
+        secrets += [each["thumbnail"].encode() for each in shown if each["path"] == "private.png"]
+    else:
+        content = hash_bytes(Path("private.png").read_bytes())
+        secrets.append(Path("w/records/pictures", f"{content:016x}").read_bytes())
+    assert len(secrets) == 4 and all(secret in stored_in("w") for secret in secrets)
+    assert features in stored_in("features")
 
-    cli("forget --workdir=w --paths=private.png --compact --drop_cached")
-    assert reader.explain("private.png")[0].neighbours[0].path == "private.png"
-    reader.refresh()
+    forget(cli, sample, in_a_thread)
+    assert not any(secret in stored_in("w", "features") for secret in secrets)
+    assert Path("w/report.html").exists() == (start == "run")
     reader.save("copy")
-    (tmp_path / "private.png").unlink()
-    assert (workdir / "report.html").exists()
-    cli(command)
+    cli(command + (" --config.embedder.kind=none" if start == "run" else ""))
     cli("check --workdir=w")
-    for folder in ("w", "copy", "cache"):
-        assert not any(secret in stored_in(tmp_path / folder) for secret in secrets), folder
+    assert not any(secret in stored_in("w", "copy", "features") for secret in secrets)
+    del paths[sample]
     for classifier in (reader, Classifier.load("copy"), copy.deepcopy(reader)):
-        assert paths_in(classifier) == {
-            i: path for i, path in paths.items() if path != "private.png"
-        }
+        assert paths_in(classifier) == paths
+
+
+def test_evicted_photos_stay_in_the_cache_until_they_are_forgotten(cli, photos):
+    cli(f"learn {photos} --workdir=w --cache_dir=features --capacity=20")
+    first, second = Classifier.load("w").encode(["0.png", "1.png"]).embeddings
+
+    def cached():
+        return [each.tobytes() in stored_in("features") for each in (first, second)]
+
+    assert cached() == [True, True] and first.tobytes() not in stored_in("w")
+    cli("forget --workdir=w --ids=0")
+    assert cached() == [False, True]
+    cli("forget --workdir=w --drop_cached")
+    assert cached() == [False, False]

@@ -72,8 +72,8 @@ def test_a_built_dataset_holds_its_photos():
 def test_an_older_directory_takes_this_version_at_its_next_save():
     with ocl_jax.ACM.load("ACM-memory") as memory:
         memory.learn(np.ones(4), "fox")
-    newest = max(Path("ACM-memory/checkpoints").iterdir())
-    assert json.loads((newest / "checksums.json").read_text())["format_version"] == FORMAT_VERSION
+    (manifest,) = Path("ACM-memory").glob("checkpoints/*/checksums.json")
+    assert json.loads(manifest.read_text())["format_version"] == FORMAT_VERSION
     assert len(ocl_jax.ACM.load("ACM-memory")) == 99
     assert main(["check", "--workdir=ACM-memory"]) == 0
 
@@ -97,3 +97,17 @@ def test_a_classifier_keeps_its_corrections_and_pictures(bucket, server, is_remo
     shutil.rmtree("photos")
     assert main(["migrate", f"--workdir={place}", "--to=new", "--backbone=pixels"]) == 0
     assert ocl_jax.Classifier.load("new").classes() == classifier.classes()
+
+
+@since_version_2
+def test_an_older_classifiers_labels_and_forgetting_stand_until_overwritten(capsys):
+    def labels():
+        return {each.path: each.label for each in ocl_jax.Classifier.load("classifier").samples()}
+
+    rows = [f"photos/{row}.png,{'abc'[row % 3]}" for row in range(12)]
+    Path("again.csv").write_text("\n".join(["path,label", *rows]))
+    before, learn = labels(), ["learn", "--workdir=classifier", "--data=again.csv"]
+    assert main(learn) == 0 and main(["check", "--workdir=classifier"]) == 0
+    assert before.items() <= labels().items() and "corrected 0" in capsys.readouterr().out
+    assert main([*learn, "--overwrite"]) == 0
+    assert labels() == dict(row.split(",") for row in rows)

@@ -14,7 +14,7 @@ from ocl_jax import ACM, Hybrid
 from ocl_jax.cli.main import main
 from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory import log
-from ocl_jax.storage.checkpoints import Checkpoints
+from tests.helpers import stored_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unsaved changes")
 RNG = np.random.default_rng(0)
@@ -68,14 +68,14 @@ def test_a_reader_keeps_its_state_until_it_refreshes(tmp_path, kind, monkeypatch
     writer = saved(tmp_path, 300, kind=kind)
     reader = kind.load(tmp_path, read_only=True)
     before = answers(reader)
+    writer.store.rename(4, 5)
+    writer.save()
+    assert answers(reader) == before != answers(writer) and 3 in before[0]
     writer.forget(np.flatnonzero(LABELS[:300] == 3))
-    writer.save(compact=True)
-    assert answers(reader) == before and 3 in before[0]
-    reader.refresh()
+    writer.save(compact=True)  # an erasure reaches a reader unasked
     assert answers(reader) == answers(writer) and 3 not in answers(reader)[0]
 
     writer.learn(FEATURES[300:340], LABELS[300:340])
-    writer.forget([0, 310])
     writer.save()
     verified, checksums = [], log.checksums
     monkeypatch.setattr(
@@ -131,7 +131,7 @@ def test_a_short_log_falls_back_and_says_what_was_lost(tmp_path, caplog):
     with (tmp_path / "memory/vectors.bin").open("r+b") as file:
         file.truncate(120 * 64 + 5)
     memory = ACM.load(tmp_path)
-    assert len(memory) == 100 and "last 50 samples, from id 100, are lost" in caplog.text
+    assert len(memory) == 100 and "lost: 50 samples, from id 100" in caplog.text
     memory.learn(FEATURES[500:600], LABELS[500:600])  # these must not pass for the lost ones
     assert len(ACM.load(tmp_path, read_only=True)) == 100
     memory.save()
@@ -163,18 +163,17 @@ def test_check_names_the_damage_and_salvages_the_rest(tmp_path, kind, capsys):
 
 @pytest.mark.parametrize("count", [5, 100])
 @pytest.mark.parametrize("kind", [ACM, Hybrid])
-def test_compaction_leaves_no_raw_features(tmp_path, kind, count):
+def test_a_save_leaves_no_raw_features(tmp_path, kind, count):
     memory = saved(tmp_path, count, kind=kind)
     memory.forget([0])
     before = answers(memory)
 
     def is_stored():
-        arrays = Checkpoints(tmp_path).load()["learner"]
-        held = pickle.dumps(arrays, protocol=5)
+        held = stored_in(tmp_path)
         return any(FEATURES[0].astype(dtype).tobytes() in held for dtype in ("f4", "f8"))
 
     assert is_stored()
-    memory.save(compact=True)
+    memory.save()
     assert not is_stored() and answers(kind.load(tmp_path)) == before
 
 

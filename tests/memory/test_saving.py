@@ -3,14 +3,16 @@
 import errno
 import json
 import resource
+import shutil
 import signal
 
 import numpy as np
 import pytest
 
 from ocl_jax import ACM
+from ocl_jax.cli.main import main
 from ocl_jax.memory.indexes import snapshots
-from tests.helpers import snapshot_of
+from tests.helpers import flip, snapshot_of, stored_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unsaved changes")
 RNG = np.random.default_rng(0)
@@ -31,16 +33,6 @@ def saved(directory, count=700, memory="ivf", **arguments):
     return acm
 
 
-def flip(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 0x40
-    path.write_bytes(data)
-
-
-def everything_in(directory):
-    return b"".join(path.read_bytes() for path in directory.rglob("*") if path.is_file())
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf"])
 @pytest.mark.parametrize("snapshot", ["kept", "damaged"])
@@ -51,6 +43,7 @@ def test_a_reopened_memory_goes_on_as_an_unbroken_one(tmp_path, memory, snapshot
     for acm in (unbroken, broken):
         acm.forget(range(0, 700, 9))
     broken.save()
+    unbroken.save(tmp_path / "twin")  # since erasing takes them out of an approximate index
     broken.learn(FEATURES[:50] + 1, LABELS[:50])  # never saved
     del acm, broken
     if snapshot == "damaged" and memory != "exact":
@@ -100,23 +93,94 @@ def test_a_copy_is_updated_but_a_stranger_is_never_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf"])
-@pytest.mark.parametrize("in_ram", [False, True])
-def test_compaction_erases_vectors_and_changes_no_id(tmp_path, memory, in_ram):
+@pytest.mark.parametrize(("in_ram", "compact"), [(False, False), (False, True), (True, False)])
+def test_a_save_erases_forgotten_vectors_and_changes_no_id(tmp_path, memory, in_ram, compact):
     acm = ACM(16, 1, False, memory, directory=None if in_ram else tmp_path, index=INDEX)
     acm.learn(FEATURES[:700], LABELS[:700])
     acm.save(tmp_path)
     gone = np.flatnonzero(LABELS[:700] == 3)
     secrets = [row.tobytes() for row in snapshot_of(acm).log.vectors[gone]]
     acm.forget(gone)
-    acm.save(tmp_path)
-    assert all(secret in everything_in(tmp_path) for secret in secrets)
-    acm.save(tmp_path, compact=True)
-    assert not any(secret in everything_in(tmp_path) for secret in secrets)
-    assert len(list(tmp_path.glob("checkpoints/*"))) == 1
+    assert all(secret in stored_in(tmp_path) for secret in secrets)
+    acm.save(tmp_path, compact)
+    assert not any(secret in stored_in(tmp_path) for secret in secrets)
     reopened = ACM.load(tmp_path)
     assert len(reopened) == 700 - len(gone) and 3 not in reopened.predict(FEATURES)
     assert (reopened.neighbours(FEATURES).ids == acm.neighbours(FEATURES).ids).all()
     assert reopened.learn(FEATURES[0], 3)[0] == 700
+
+
+@pytest.mark.parametrize("memory", ["hnsw", "ivf"])
+def test_one_sample_is_blanked_in_the_stored_index_and_no_other(tmp_path, memory):
+    import faiss
+
+    def stored_vectors():
+        (path,) = tmp_path.glob("memory/index-*")
+        index = faiss.read_index(str(path))
+        if memory == "hnsw":
+            return index.index.reconstruct_n(0, index.ntotal)
+        inverted, by_id = faiss.downcast_index(index.index), {}
+        lists, packer = inverted.invlists, inverted.get_CodePacker()
+        for number in filter(lists.list_size, range(inverted.nlist)):
+            ids = faiss.rev_swig_ptr(lists.get_ids(number), lists.list_size(number))
+            size = -(-len(ids) // packer.nvec) * packer.block_size
+            blocks = faiss.rev_swig_ptr(lists.get_codes(number), size).reshape(
+                -1, packer.block_size
+            )
+            by_id |= {each: packer.unpack_1(blocks, place) for place, each in enumerate(ids)}
+        return np.array([by_id[each] for each in sorted(by_id)])
+
+    acm = saved(tmp_path, memory=memory)
+    follower, before = ACM.load(tmp_path), stored_vectors()
+    acm.forget([5, 41])
+    acm.save()
+    after = stored_vectors()
+    assert np.flatnonzero((before != after).any(axis=1)).tolist() == [5, 41]
+    assert not after[[5, 41]].any()
+
+    # Another writer's index still holds them, and must not be stored as it is.
+    follower.refresh()
+    follower.learn(FEATURES[700:1000], LABELS[700:1000])
+    follower.save()
+    assert not (stored_vectors() == before[5]).all(axis=1).any()
+
+
+@pytest.mark.needs("faiss")
+def test_a_centroid_of_one_sample_is_erased_with_it(tmp_path):
+    import faiss
+
+    def nearest_centroid():
+        (path,) = tmp_path.glob("memory/index-*")
+        index = faiss.read_index(str(path))
+        lists = faiss.extract_index_ivf(index)
+        rotated = index.chain.at(0).apply(np.eye(16, dtype=np.float32)[-1:])
+        return (lists.quantizer.reconstruct_n(0, lists.nlist) @ rotated[0]).max()
+
+    features = np.abs(FEATURES[:512]) * (np.arange(16) < 15)
+    for place in range(512):  # until the odd sample is drawn as a first centroid, and stays alone
+        rows = features.copy()
+        rows[place] = np.eye(16)[-1]
+        acm = ACM(16, 1, False, "ivf", index=INDEX, metric="cosine")
+        acm.learn(rows, LABELS[:512])
+        shutil.rmtree(tmp_path)
+        acm.save(tmp_path)
+        if nearest_centroid() > 0.9999:
+            break
+    assert nearest_centroid() > 0.9999
+    acm.forget(place)
+    acm.save(tmp_path)
+    assert nearest_centroid() < 0.9
+
+
+def test_compaction_wins_back_space(tmp_path):
+    acm = ACM(2048, memory="scan", directory=tmp_path)
+    acm.learn(RNG.normal(size=(200, 2048)), LABELS[:200])
+    acm.forget(range(10, 190))
+    acm.save()
+    before = (tmp_path / "memory/vectors.bin").stat().st_blocks
+    acm.save(compact=True)
+    assert (tmp_path / "memory/vectors.bin").stat().st_blocks < before / 4
+    assert len(ACM.load(tmp_path)) == 20
 
 
 @pytest.mark.needs("faiss")
@@ -136,24 +200,29 @@ def test_a_damaged_log_is_named(tmp_path, name, damage):
 
 
 @pytest.mark.needs("faiss")
-def test_damage_to_any_file_of_the_newest_checkpoint_falls_back(tmp_path, caplog):
+def test_damage_to_any_file_of_the_checkpoints_loses_nothing(tmp_path, caplog):
     acm = saved(tmp_path, 100)
-    acm.learn(FEATURES[100:150], LABELS[100:150])
-    acm.save()
-    for path in (tmp_path / "checkpoints/ocl-000002").rglob("*"):
-        if path.is_file():
-            whole = path.read_bytes()
-            path.write_bytes(whole[: len(whole) // 2] + b"?")
-            assert len(ACM.load(tmp_path)) == 100 and str(path) in caplog.text
-            path.write_bytes(whole)
-    assert len(ACM.load(tmp_path)) == 150
+    for stop in (150, 160):
+        acm.learn(FEATURES[len(acm) : stop], LABELS[len(acm) : stop])
+        acm.save()
+    paths = [path for path in (tmp_path / "checkpoints").rglob("*") if path.is_file()]
+    assert sum(path.suffix == ".delta" for path in paths) == 2
+    for path in paths:
+        flip(path)
+        assert len(ACM.load(tmp_path)) == 160
+        assert "spare" in path.parts or str(path.parent) in caplog.text
+        flip(path)
+    flip(tmp_path / "checkpoints/ocl-000002.delta")
+    with ACM.load(tmp_path) as mended:
+        mended.learn(FEATURES[160], 0)
+    assert main(["check", f"--workdir={tmp_path}"]) == 0
 
 
 @pytest.mark.needs("faiss")
 def test_a_newer_format_is_refused(tmp_path):
     saved(tmp_path, 10)
-    (path,) = tmp_path.glob("checkpoints/*/checksums.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    for path in tmp_path.rglob("checksums.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         ACM.load(tmp_path)
 

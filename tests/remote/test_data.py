@@ -80,7 +80,7 @@ def test_machines_share_a_cache_and_fetch_only_the_shards_that_they_read(bucket)
     second = FeatureCache(url, "backbone", 3)
     assert second.has(hashes).all() and second.read(hashes[:1]).tolist() == rows[:1].tolist()
     assert len(list(second.folder.iterdir())) == 1
-    assert drop_features(url, hashes[3:]) == 1
+    drop_features(url, hashes[3:])
     assert not any(rows[3].tobytes() in data for data in bucket.contents().values())
     bucket.machine("first")
     assert FeatureCache(url, "backbone", 3).has(hashes).tolist() == [True, True, True, False]

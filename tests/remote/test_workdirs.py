@@ -12,7 +12,7 @@ import pytest
 import ocl_jax
 from data_pipelines.io import objects, urls
 from ocl_jax import ACM, Classifier, InputError
-from ocl_jax.storage import commits, layout, pieces
+from ocl_jax.storage import commits, layout, picture_files, pieces
 from tests.helpers import snapshot_of
 
 pytestmark = pytest.mark.slow
@@ -136,7 +136,7 @@ def test_a_save_that_failed_can_be_repeated_or_dropped(bucket, features, server,
     assert ACM.load(url).neighbours(features[50:53], 1).ids.tolist() == [[10], [11], [12]]
 
 
-def test_compaction_erases_a_sample_from_the_store(bucket, cli, monkeypatch):
+def test_forget_erases_a_sample_from_the_store_or_fails(bucket, cli, server, monkeypatch):
     monkeypatch.setattr(pieces, "_LARGEST", 1000)
     pictures = np.random.default_rng(0).integers(256, size=(40, 6, 6, 3), dtype=np.uint8)
     url = f"{bucket.url}/photos"
@@ -145,7 +145,7 @@ def test_compaction_erases_a_sample_from_the_store(bucket, cli, monkeypatch):
     with Classifier.load(url) as classifier:
         classifier.learn(list(pictures), ["cat", "dog"] * 20)
     log = snapshot_of(ACM.load(url, read_only=True)).log
-    kept = urls.local_path(url) / layout.PICTURES / layout.picture_name(int(log.hashes[2]))
+    kept = urls.local_path(url) / layout.PICTURES / picture_files.name_of(int(log.hashes[2]))
     secrets = [log.vectors[2].tobytes(), kept.read_bytes()[:90]]
 
     def stored():
@@ -153,7 +153,17 @@ def test_compaction_erases_a_sample_from_the_store(bucket, cli, monkeypatch):
 
     assert stored() == [True, True]
     bucket.wipe()
-    cli(f"forget --workdir={url} --ids=2 --compact")
+
+    def deny(*arguments, **keywords):
+        raise PermissionError("Access Denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(server, "rm_file", deny)
+        refusal = cli(f"forget --workdir={url} --ids=2", status=2)
+    assert "not yet erased" in refusal.err and "Access Denied" in refusal.err and not refusal.out
+    assert stored() == [True, True]
+    bucket.wipe()
+    assert len(Classifier.load(url)) == 39  # which finishes the erasure
     assert stored() == [False, False]
     bucket.wipe()
     assert Classifier.load(url).predict(list(pictures[3:5])).tolist() == ["dog", "cat"]

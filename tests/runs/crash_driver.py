@@ -20,7 +20,7 @@ from ocl_jax.memory.indexes import snapshots
 from ocl_jax.memory.memory import Memory
 from ocl_jax.report import page
 from ocl_jax.runs import run  # noqa: F401
-from ocl_jax.storage import checkpoints, columns
+from ocl_jax.storage import checkpoint_files, columns
 
 extraction._SHARD_ROWS, snapshots._LEAST_GROWTH = 256, 128
 page.write_report = lambda *arguments: None
@@ -53,7 +53,7 @@ if __name__ == "__main__":
         (Memory, "seal", 4, rng.random() / 1000),  # the fourth trains an inverted file
         (Memory, "seal", 2, 0, signal.SIGINT),
         (atomic, "sync", rng.randint(10, 90), 0),
-        (checkpoints, "_write_arrays", 2, rng.random() / 30),
+        (checkpoint_files, "_write_arrays", 2, rng.random() / 30),
         (columns.Column, "_write", rng.randint(5, 40), 0),
     ]
     print(*[launch(*stop) for stop in stops], flush=True)

@@ -147,13 +147,13 @@ def test_remember_all_adds_the_other_splits_after_scoring(cli, photos, paint, su
 def test_learn_can_be_rerun_on_a_growing_archive(cli, photos, paint, tmp_path):
     cli(f"run {photos} --workdir=w --limit=60")
     learn = "learn --workdir=w --data=photos.csv"
-    assert "Learned 30 new samples and corrected 0; skipped 60" in cli(learn).out
+    assert "Learned 18 new samples and corrected 0; skipped 60" in cli(learn).out
     assert "cannot go on" in cli(f"run {photos} --workdir=w", status=2).err
     add_rows(tmp_path, f"{paint('y.png', YELLOW)},yellow", "14.png,yellow")
     assert "Learned 1 new samples and corrected 1" in cli(learn).out
     assert "Learned 0 new samples and corrected 0" in cli(learn).out
     classifier = Classifier.load("w")
-    assert len(classifier) == 91 and list(classifier.predict(["14.png", "y.png"])) == ["yellow"] * 2
+    assert len(classifier) == 79 and list(classifier.predict(["14.png", "y.png"])) == ["yellow"] * 2
 
 
 def test_forget_by_id_path_and_label(cli, photos, tmp_path):
@@ -163,8 +163,8 @@ def test_forget_by_id_path_and_label(cli, photos, tmp_path):
     assert "Forgot 2 samples" in cli("forget --workdir=w --paths 18.png", tmp_path / "19.png").out
     for wrong in ("--ids=66", "--ids=x", "--paths=nothing.png", "--label=Green", ""):
         cli(f"forget --workdir=w {wrong}", status=2)
-    result = cli("forget --workdir=w --label=green --compact")
-    assert "Forgot 22 samples. The memory holds 40." in result.out and "Not undone" in result.out
+    result = cli("forget --workdir=w --label=green")
+    assert "Forgot 22 samples. The memory holds 40." in result.out and "What stays" in result.out
     assert "green" not in Classifier.load("w").predict([f"{row}.png" for row in range(90)])
     assert not any(
         secret in path.read_bytes() for path in tmp_path.glob("w/**/*.*") if path.is_file()

@@ -62,6 +62,6 @@ def test_eight_clients_lose_nothing(in_a_process, picture, wait_for, tmp_path):
     assert server.process.exitcode == 0  # after SIGTERM
     sure = [i for own in possible for i in own if None not in own[i]]
     assert list(classifier.predict([photos[i] for i in sure])) == [stored[i] for i in sure]
-    kept = {path.read_bytes() for path in tmp_path.glob("w/records/pictures/*")}
-    assert {photos[i] for i in sure} <= kept
+    assert all(classifier.thumbnail(i, 12) for i in sure)
+    assert len(list(tmp_path.glob("w/records/pictures/*"))) == len(classifier)
     print(collections.Counter(acknowledged))

@@ -4,6 +4,7 @@ import errno
 import http.client
 import io
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,14 +106,17 @@ def test_clients_share_batches_and_saves(in_a_thread, classifier, picture, wait_
 def test_a_failed_save_is_refused_and_undone(
     in_a_thread, classifier, picture, monkeypatch, tmp_path
 ):
-    def full_disk(path):
+    def full_disk(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     client = in_a_thread(classifier)
     client.send_images("/learn", picture("red"), label="red")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "_write_manifest", full_disk)
+        patch.setattr(checkpoints.Checkpoints, "commit", full_disk)
         refusal = client.send_images("/learn", picture("green"), label="green")
+        assert client.post("/forget", json={"ids": [0]}).status_code == 507
+    assert len(list(tmp_path.glob("w/records/pictures/*"))) == 1
+    assert client.get("/samples/0/thumbnail").ok
     assert refusal.status_code == 507 and "No space" in refusal.json()["detail"]
     assert client.get("/classes").json() == {"red": 1}
     with Classifier.load(tmp_path / "w") as another_writer:
@@ -120,6 +124,34 @@ def test_a_failed_save_is_refused_and_undone(
         assert client.send_images("/learn", picture("blue"), label="blue").status_code == 409
     assert client.send_images("/learn", picture("blue"), label="blue").ok
     assert Classifier.load(tmp_path / "w").classes() == {"blue": 1, "red": 2}
+
+
+def test_predictions_go_on_during_a_save_and_do_not_show_it(
+    in_a_thread, classifier, picture, monkeypatch
+):
+    saving, may_finish, commit = (
+        threading.Event(),
+        threading.Event(),
+        checkpoints.Checkpoints.commit,
+    )
+
+    def slow_commit(*arguments):
+        saving.set()
+        may_finish.wait()
+        return commit(*arguments)
+
+    client, green = in_a_thread(classifier), picture("green")
+    client.send_images("/learn", picture("red"), label="red")
+    monkeypatch.setattr(checkpoints.Checkpoints, "commit", slow_commit)
+    with ThreadPoolExecutor(1) as pool:
+        taught = pool.submit(client.another().send_images, "/learn", green, label="green")
+        try:
+            assert saving.wait(120)
+            assert client.send_images("/predict", green).json()[0]["label"] == "red"
+        finally:
+            may_finish.set()
+        assert taught.result().ok
+    assert client.send_images("/predict", green).json()[0]["label"] == "green"
 
 
 def test_bad_requests_change_nothing(in_a_thread, classifier, picture, tmp_path, monkeypatch):

@@ -70,6 +70,7 @@ class MemoryLearner(Learner):
         if not read_only:
             MemoryDirectory.open(Path(directory)).refuse_if_in_use()
         store = Store.open(Path(directory), {cls.__name__: cls.ranker_class}, read_only)
+        store.finish_erasure()
         # The constructor's empty store is replaced at once, so it may as well be narrow.
         arguments: State = store.arguments() | {"dim": 1}
         learner = cls(**arguments)
@@ -172,10 +173,7 @@ class MemoryLearner(Learner):
         return queries.found.part(slice(None), columns)
 
     def forget(self, ids: ArrayLike) -> None:
-        """Remove the samples with these `ids` from every later vote.
-
-        `save(compact=True)` erases them from disk.
-        """
+        """Remove the samples with these `ids` from every later vote. `save` erases them."""
         self.store.forget(ids)
 
     def save(self, directory: Directory | None = None, compact: bool = False) -> None:
@@ -183,7 +181,7 @@ class MemoryLearner(Learner):
 
         Args:
             directory: An empty directory, or an earlier copy. None is the memory's own.
-            compact: First erase forgotten samples from the log, the index and older checkpoints.
+            compact: Also win back the space that forgotten samples took in the log and the index.
         """
         self.store.save(as_path(directory), compact)
 
@@ -219,7 +217,8 @@ class MemoryLearner(Learner):
 
     def state(self) -> State:
         with self.store.reading() as snapshot:
-            return snapshot.durable_state()
+            snapshot.log.sync()
+            return snapshot.to_plain(snapshot.log.folder)
 
     def restore(self, state: State) -> None:
         self.store.restore(state)

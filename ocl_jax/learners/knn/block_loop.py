@@ -18,7 +18,7 @@ from ocl_jax.learners.knn.device_pipeline import DevicePipeline, Piece, ScaledPi
 from ocl_jax.learners.knn.novelty import NoveltyScorer
 from ocl_jax.learners.knn.options import Options, split_arguments
 from ocl_jax.learners.knn.ranker import History, Queries, Ranker, RankerState
-from ocl_jax.learners.scaler import Scaler
+from ocl_jax.learners.scaler import OPENING, Scaler
 from ocl_jax.memory.hashes import hash_rows
 from ocl_jax.memory.log import LogPosition, SampleLog
 from ocl_jax.memory.memory import Memory
@@ -125,10 +125,12 @@ class BlockLoop:
             if samples.top:
                 now, ahead = self._predict_piece(state, samples, piece, scaled, hashes, k)
 
-            # 4. At the end of a block, tune the ranker and the search width.
+            # 4. At the end of a block, tune the ranker and the search width. Or work ahead.
             block_is_full = self.memory.block_is_full
             if block_is_full:
                 state = self._tune(state)
+            history = self._history(state.scaler)
+            state = state._replace(ranker=self.ranker.work_ahead(state.ranker, history, piece.ids))
 
             # 5. Keep within the capacity, if there is one.
             state = self._evict(self._in_step_with_memory(state))
@@ -285,11 +287,19 @@ class BlockLoop:
         ranker_state = self.ranker.relabel(state.ranker, log, ids, former)
         return self._in_step_with_memory(state._replace(ranker=ranker_state))
 
-    def erase_forgotten(self, state: LearnerState) -> LearnerState:
-        """Erase the forgotten samples from the log, the index and the scaler's origin."""
-        self.memory.erase_forgotten()
-        scaler = state.scaler.anonymous() if len(self.memory) else Scaler.empty(self.options.dim)
-        return self._in_step_with_memory(state._replace(scaler=scaler))
+    def without_traces(self, state: LearnerState) -> LearnerState:
+        """Return a state from which no forgotten sample can be read. The memory stays."""
+        log, scaler = self.memory.log, state.scaler
+        if not len(self.memory):
+            scaler = Scaler.empty(self.options.dim)
+        elif (log.unerased < OPENING).any():  # the scaler holds its first samples as they came
+            scaler = scaler.anonymous()
+        return state._replace(scaler=scaler, ranker=self.ranker.without_traces(state.ranker, log))
+
+    def erase_forgotten(self, state: LearnerState, rebuild: bool) -> LearnerState:
+        """Do `Memory.erase_forgotten`."""
+        self.memory.erase_forgotten(rebuild)
+        return self._in_step_with_memory(state)
 
     # Accounts, and the stored form.
 
@@ -311,17 +321,18 @@ class BlockLoop:
         """Return the state before any sample."""
         return self._state_here(Scaler.empty(self.options.dim), self.ranker.init(self.options), 0.0)
 
-    def to_plain(self, state: LearnerState, folder: Path | None) -> State:
+    def to_plain(self, state: LearnerState, folder: Path | None, with_index: bool = True) -> State:
         """Return `state` as a checkpoint holds it.
 
         Args:
             state: The state to store.
             folder: Holds the log's rows, and gets a snapshot of the index if one is due. With
                 None, the rows are part of the result.
+            with_index: False leaves the snapshot of the index out.
         """
         memory = {
             "log": self.memory.log.state(with_rows=folder is None),
-            "snapshot": self.memory.write_index_snapshot(folder) if folder else None,
+            "snapshot": self.memory.write_index_snapshot(folder) if folder and with_index else None,
             "search_width": dataclasses.asdict(state.controller),
         }
         return {
@@ -341,10 +352,12 @@ class BlockLoop:
         log = SampleLog(options.dim, folder, stored["memory"]["log"])
         return cls(ranker, options, log, stored["memory"], expected)
 
-    def from_plain(self, stored: State) -> LearnerState:
-        """Undo `to_plain`. The memory must already stand there."""
+    def from_plain(self, stored: State, earlier: LearnerState | None = None) -> LearnerState:
+        """Undo `to_plain`. The memory must stand there, and may have stood at `earlier` before."""
         scaler = Scaler(**stored["scaler"])
         ranker_state = self.ranker.from_plain(stored["ranker"], self._history(scaler))
+        if earlier:
+            ranker_state = self.ranker.reusing(ranker_state, earlier.ranker)
         return self._state_here(scaler, ranker_state, stored["flops"])
 
     def _state_here(self, scaler: Scaler, ranker_state: RankerState, flops: float) -> LearnerState:

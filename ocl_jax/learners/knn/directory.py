@@ -1,15 +1,20 @@
 """The directory that a memory lives in: its checkpoints, and the right to write there."""
 
+import contextlib
+import uuid
 from pathlib import Path
 
 from absl import logging
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.io import urls
+from ocl_jax.learners.knn import lost
+from ocl_jax.memory.indexes import snapshots as index_files
 from ocl_jax.memory.log import LogPosition, log_files
 from ocl_jax.storage import layout, mirror
-from ocl_jax.storage.checkpoints import Checkpoints
-from ocl_jax.storage.columns import check_length
-from ocl_jax.storage.files import MovedError
+from ocl_jax.storage.checkpoints import Checkpoint, Checkpoints
+from ocl_jax.storage.columns import check_length, rows_in
+from ocl_jax.storage.files import DamagedError, MovedError
 from ocl_jax.storage.lock import WriterLock
 from ocl_jax.storage.plain import State
 
@@ -27,6 +32,8 @@ class MemoryDirectory:
         self.checkpoints = Checkpoints(path)
         self._lock = WriterLock(path)
         self._is_writing = False
+        self._last: Checkpoint | None = None  # that was read or written
+        self._erasures = rows_in(path / layout.ERASURES, "u1")
 
     @classmethod
     def open(cls, place: Path, read_only: bool = False) -> "MemoryDirectory":
@@ -41,9 +48,20 @@ class MemoryDirectory:
         """Where the log and the index's snapshot are."""
         return self.path / layout.MEMORY
 
+    @property
+    def shown(self) -> str:
+        """The path or URL by which users know it."""
+        return urls.shown(self.path)
+
     def read(self) -> State | None:
-        """Return the newest whole checkpoint, or None if there is none."""
-        return read_checkpoint(self.checkpoints, self.folder)
+        """Return the newest checkpoint that can be used, or None if there is none."""
+        self._last = read_checkpoint(self.checkpoints, self.folder, self._last)
+        return self._last.state if self._last else None
+
+    def read_ahead(self) -> None:
+        """Do the slow part of the next `read`. It is for that to report any damage."""
+        with contextlib.suppress(DamagedError, FileNotFoundError):
+            self._last = Checkpoints(self.path).load(known=self._last)
 
     def fetch(self) -> None:
         """If the directory is in an object store, take in what other machines have committed."""
@@ -72,17 +90,47 @@ class MemoryDirectory:
                 f"Another writer has changed {self.path} since it was opened. Call refresh, or "
                 "open it again."
             )
+        if self.checkpoints.passed_over and self._last:
+            _set_aside_what_followed(self.path, self._last)
         self.checkpoints.revoke_passed_over()
         self._is_writing = True
 
-    def publish(self) -> None:
-        """Upload the newest checkpoint if the directory is remote. Withdraw it if that fails."""
+    def commit(self, state: State, whole: bool) -> int:
+        """Write `state` as the next checkpoint, and return its number. The lock must be held.
+
+        Once it is safe, here and in any object store, the checkpoints that it does not need are
+        removed. With `whole` it needs none.
+        """
+        new = self.checkpoints.commit(state, None if whole else self._last)
+        index_files.remove_others(self.folder, state["learner"]["memory"]["snapshot"])
+        first_needed = new.number - new.deltas
+        paths = self.checkpoints.paths()
         try:
-            mirror.publish(self.path)
+            mirror.publish(self.path, {paths[number] for number in paths if number < first_needed})
         except InputError:
-            if len(self.checkpoints.numbers()) > 1:
+            if len(paths) > 1:
                 self.checkpoints.withdraw_newest()
             raise
+        self._last = new
+        self.checkpoints.remove_before(first_needed)
+        return new.number
+
+    def announce_erasure(self) -> None:
+        """Tell the readers on this machine, and the mirror, that rows are about to be zeroed."""
+        with (self.path / layout.ERASURES).open("ab") as file:
+            file.write(b".")
+        self.note_erasures()
+        mirror.expect_rewriting(self.path, [self.folder / name for name in log_files(0)])
+
+    def note_erasures(self) -> bool:
+        """Tell whether another writer has announced an erasure since the last call."""
+        before = self._erasures
+        self._erasures = rows_in(self.path / layout.ERASURES, "u1")
+        return self._erasures > before
+
+    def delete_replaced(self) -> None:
+        """If the directory is in an object store, make sure that it keeps no earlier content."""
+        mirror.publish(self.path, must_delete=True)
 
     def end_writing(self) -> None:
         """Give up the lock, if it is held."""
@@ -103,24 +151,30 @@ def log_position(state: State) -> LogPosition | None:
     return LogPosition.of(learner["memory"]["log"]) if has_memory else None
 
 
-def read_checkpoint(checkpoints: Checkpoints, folder: Path) -> State | None:
-    """Return the newest state whose rows the log in `folder` holds, and say what that loses."""
-    positions: list[LogPosition] = []
+def read_checkpoint(
+    checkpoints: Checkpoints, folder: Path, known: Checkpoint | None = None
+) -> Checkpoint | None:
+    """Return the newest checkpoint whose rows the log in `folder` holds. Say what that loses."""
 
     def check(state: State) -> None:
         if position := log_position(state):
-            positions.append(position)
             for name, row in log_files(state["learner"]["arguments"]["dim"]).items():
                 check_length(folder / name, row, position.length)
 
-    state = checkpoints.load(check)
-    if positions and (lost := positions[0].length - positions[-1].length) > 0:
-        back = positions[0].forgotten[len(positions[-1].forgotten) :]
+    found = checkpoints.load(check, known)
+    if found and checkpoints.passed_over and (position := log_position(found.state)):
+        files = log_files(found.state["learner"]["arguments"]["dim"])
+        rows = max(rows_in(folder / name, row) for name, row in files.items())
         logging.warning(
-            "The last %d samples, from id %d, are lost. Of the others, %d that were forgotten "
-            "since are back. `ocl-jax check --salvage` can recover more.",
-            lost,
-            positions[-1].length,
-            (back < positions[-1].length).sum(),
+            "What was changed since is lost: %d samples, from id %d, and any corrections and "
+            "forgetting. `ocl-jax check` shows the damage.",
+            rows - position.length,
+            position.length,
         )
-    return state
+    return found
+
+
+def _set_aside_what_followed(directory: Path, used: Checkpoint) -> None:
+    if position := log_position(used.state):
+        dim = used.state["learner"]["arguments"]["dim"]
+        lost.set_aside(directory, dim, position.length, uuid.uuid4().hex[:8])

@@ -7,9 +7,10 @@ and the run's records mention the samples. This is the only module here that kno
 from pathlib import Path
 
 import numpy as np
+from absl import logging
 
 from data_pipelines.base.errors import InputError
-from ocl_jax.learners.base import State
+from ocl_jax.learners.base import NONE, State
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.storage import files, layout
 
@@ -42,27 +43,42 @@ def marked_if_taught(metadata: State, log: SampleLog) -> State:
     return metadata | {"progress": progress | {"taught": not is_the_stream}}
 
 
-def erase_traces(directory: Path, log: SampleLog) -> None:
-    """Erase the pictures, thumbnails, paths and hashes that records hold of forgotten samples."""
-    hashes = log.forgotten_hashes()
-    for content_hash in hashes.tolist():
-        (directory / layout.PICTURES / layout.picture_name(content_hash)).unlink(missing_ok=True)
+def erase_traces(directory: Path, log: SampleLog, ids: np.ndarray) -> None:
+    """Erase the thumbnails, paths and stamps that a run's records hold of the forgotten `ids`."""
     if (directory / layout.MISTAKES).exists():
-        _erase_from_mistakes(directory, log)
+        _erase_from_mistakes(directory, ids)
     if (directory / layout.IMAGE_INDEX).exists():
         by_split = files.read_arrays(directory / layout.IMAGE_INDEX)
+        hashes = log.hashes_that_died_with(ids)
         for identities in by_split.values():
             identities[np.isin(identities["hash"], hashes)] = (0, layout.ERASED_HASH)
         files.write_arrays(directory / layout.IMAGE_INDEX, by_split)
 
 
-def _erase_from_mistakes(directory: Path, log: SampleLog) -> None:
-    def shows_only_living(mistake: State) -> bool:
-        shown = [mistake, *mistake["neighbours"]]
-        return bool(log.alive[[sample["position"] for sample in shown]].all())
+def _erase_from_mistakes(directory: Path, ids: np.ndarray) -> None:
+    positions = _stream_positions(directory, ids)
+    kept, thumbnails = [], []
+    for mistake in files.read_json(directory / layout.MISTAKES)["mistakes"]:
+        shown = [
+            each for each in (mistake, *mistake["neighbours"]) if each["position"] in positions
+        ]
+        thumbnails += [each["thumbnail"].encode() for each in shown]
+        if not shown:
+            kept.append(mistake)
+    if not thumbnails:
+        return
+    # The run's own page shows them, and so may that of the comparison around it.
+    for page in filter(Path.is_file, (directory / layout.REPORT, directory.parent / layout.REPORT)):
+        if any(thumbnail and thumbnail in page.read_bytes() for thumbnail in thumbnails):
+            page.unlink()
+            logging.info("%s showed a forgotten photo. `ocl-jax report` writes it anew.", page)
+    files.write_json(directory / layout.MISTAKES, {"mistakes": kept})
 
-    mistakes = files.read_json(directory / layout.MISTAKES)["mistakes"]
-    kept = list(filter(shows_only_living, mistakes))
-    if len(kept) < len(mistakes):
-        (directory / layout.REPORT).unlink(missing_ok=True)  # it holds the same thumbnails
-        files.write_json(directory / layout.MISTAKES, {"mistakes": kept})
+
+def _stream_positions(directory: Path, ids: np.ndarray) -> np.ndarray:
+    """Return where the samples `ids` came. A sample whose label was hidden never got an id."""
+    path = directory / layout.GIVEN_LABELS
+    if not (path.exists() and path.stat().st_size):
+        return ids
+    learned = np.flatnonzero(np.fromfile(path, "<i4") != NONE)
+    return learned[ids[ids < len(learned)]]

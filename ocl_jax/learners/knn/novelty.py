@@ -20,10 +20,12 @@ _NEIGHBOURS = 16
 _CALIBRATING_SAMPLES = 512
 _MOST_QUERIES = 512  # at a time
 _LONGEST_PERIOD = 2**16  # between calibrations
+_SAMPLES_PER_CHANGE = 128  # a smaller share of changed samples hardly moves a rank
 
 
 class _Calibration(NamedTuple):
-    moment: tuple[int, ...]  # differs whenever the calibration must be repeated
+    moment: tuple[int, bool]  # the samples that it is of, and whether there was a model
+    changes: int  # forgettings and new labels, up to then
     scores: np.ndarray  # of stored samples, ascending
     uses_model: bool
 
@@ -54,18 +56,19 @@ class NoveltyScorer:
         return np.where(history.memory.find_copies(hashes) < 0, novelty, 0)
 
     def _calibrated(self, memory: Memory, model: NoveltyModel | None) -> _Calibration:
-        """Score stored samples again at each eighth of growth, and after any other change."""
+        """Score stored samples again at each eighth of growth, or once enough have changed."""
         log = memory.log
         stop = block_around(len(log), _LONGEST_PERIOD, smallest=1).start
-        refits = model.transform_rows if model else 0
-        changes = (len(log.forgotten), len(log.position.relabelled), refits)
-        if self._calibration and self._calibration.moment == (stop, *changes):
-            return self._calibration
+        changes = len(log.forgotten) + len(log.position.relabelled)
+        last = self._calibration
+        moment, tolerated = (stop, model is not None), len(memory) // _SAMPLES_PER_CHANGE
+        if last and last.moment == moment and abs(changes - last.changes) <= tolerated:
+            return last
         if len(log.living(0, stop)) < 2:
             stop = len(log)
         scores, uses_model = _left_out_scores(memory, model, stop)
         ascending = np.sort(np.maximum(scores, 1e-12))
-        self._calibration = _Calibration((stop, *changes), ascending, uses_model)
+        self._calibration = _Calibration((stop, model is not None), changes, ascending, uses_model)
         return self._calibration
 
 

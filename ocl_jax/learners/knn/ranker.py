@@ -66,10 +66,6 @@ class History:
 class NoveltyModel(Protocol):
     """A model that scores novelty better than the neighbours alone do; see `novelty.py`."""
 
-    @property
-    def transform_rows(self) -> int:
-        """Changes whenever the model is fitted afresh, and so needs a new calibration."""
-
     def novelty_scores(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
         """Return a positive number for each of the `inputs`; larger is less like the memory."""
 
@@ -135,6 +131,18 @@ class Ranker(abc.ABC):
 
     def recount(self, state: RankerState, log: SampleLog) -> RankerState:
         """Count the living samples afresh, after others were lost together with their vectors."""
+        return state
+
+    def without_traces(self, state: RankerState, log: SampleLog) -> RankerState:
+        """Fit again whatever `forget` has left with a share of the forgotten samples."""
+        return state
+
+    def reusing(self, state: RankerState, earlier: RankerState) -> RankerState:
+        """Give a `state` that was just read whatever an `earlier` one has computed for it."""
+        return state
+
+    def work_ahead(self, state: RankerState, history: History, ids: np.ndarray) -> RankerState:
+        """Do the samples `ids`' share of work that a later `tune` needs. It changes no result."""
         return state
 
     def novelty_model(self, state: RankerState) -> NoveltyModel | None:

@@ -5,54 +5,65 @@ from pathlib import Path
 
 from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import State
-from ocl_jax.learners.knn import enclosing_run
+from ocl_jax.learners.knn import enclosing_run, erasure
 from ocl_jax.learners.knn.block_loop import BlockLoop
 from ocl_jax.learners.knn.directory import MemoryDirectory, log_position
 from ocl_jax.learners.knn.options import split_arguments
 from ocl_jax.learners.knn.ranker import Ranker
 from ocl_jax.learners.knn.snapshot import Snapshot
-from ocl_jax.memory.indexes import snapshots as index_files
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.storage.sample_paths import SamplePaths
 
-WriteFiles = Callable[[Path], None]  # writes, in a directory, files that go with the memory
+# Writes, in a directory, files that go with the memory, and returns what its metadata gains.
+WriteFiles = Callable[[Path], State]
 
 
-def commit(snapshot: Snapshot, directory: MemoryDirectory, keep_older: bool) -> int:
+def commit(snapshot: Snapshot, directory: MemoryDirectory) -> int:
     """Write a checkpoint in the snapshot's own directory, and return its number.
 
     The caller holds the directory's lock. The log's rows are on disk already, so this only forces
     them there and records how many count.
     """
+    snapshot.log.sync()
+    is_erasing = erasure.is_due(snapshot)
     metadata = enclosing_run.marked_if_taught(snapshot.metadata, snapshot.log)
-    _write_checkpoint(directory, metadata, snapshot.durable_state(), snapshot.paths, keep_older)
-    return directory.checkpoints.newest()
+    learner = snapshot.to_plain(directory.folder, with_index=not is_erasing)
+    checkpoint = {**metadata, "learner": learner, "names": snapshot.paths.commit()}
+    return directory.commit(checkpoint, whole=is_erasing)
 
 
 def copy(snapshot: Snapshot, target: MemoryDirectory, write_files: WriteFiles) -> None:
-    """Copy the memory to `target`, or bring an earlier copy there up to date."""
+    """Copy the living samples to `target`, or bring an earlier copy there up to date."""
     number = target.checkpoints.newest()
     earlier = target.read()
     try:
         target.begin_writing(number)
         log = _log_of_earlier_copy(snapshot, target, earlier)
-        write_files(target.path)
+        metadata = enclosing_run.without_run(snapshot.metadata) | write_files(target.path)
         paths = SamplePaths(target.path, earlier["names"] if earlier else None)
-        must_erase = len(snapshot.log.erased) > len(log.erased)
-        if paths.generation != snapshot.paths.generation:
-            paths = SamplePaths(target.path, generation=snapshot.paths.generation)
-            must_erase = True
-        snapshot.log.copy_to(log)
-        snapshot.paths.copy_to(paths)
-        learner = snapshot.to_plain(target.folder)
+        must_erase = len(snapshot.log.forgotten) > len(log.erased)
         if must_erase:
-            # As in `Store.save`: commit the forgetting, and only then zero the rows.
-            unerased_log = learner["memory"]["log"] | {"erased": len(log.erased)}
-            unerased = learner | {"memory": learner["memory"] | {"log": unerased_log}}
-            _write_checkpoint(target, {}, unerased, paths, keep_older=False)
-            log.erase(snapshot.log.erased)
-        metadata = enclosing_run.without_run(snapshot.metadata)
-        _write_checkpoint(target, metadata, learner, paths, keep_older=not must_erase)
+            paths = SamplePaths(target.path, generation=paths.generation + 1)
+        snapshot.paths.copy_to(paths, without=snapshot.log.forgotten)
+        first_new = len(log)
+        snapshot.log.copy_to(log)
+        log.rewind(snapshot.log.position._replace(erased=len(log.erased)))
+        log.verify(first_new)
+        clean = snapshot._replace(state=snapshot.loop.without_traces(snapshot.state))
+        learner = clean.to_plain(target.folder, with_index=not len(snapshot.log.unerased))
+
+        def commit_copy(is_erasing: bool) -> None:
+            memory = learner["memory"] | {"log": log.state(with_rows=False)}
+            stored = {"learner": learner | {"memory": memory}, "names": paths.commit()}
+            target.commit(metadata | stored | {erasure.UNFINISHED: is_erasing}, whole=is_erasing)
+
+        if must_erase:
+            commit_copy(is_erasing=True)
+            with erasure.explaining_failure(target):
+                erasure.erase_files(target, log, paths, erasure.requested(snapshot))
+                log.erase()
+                target.delete_replaced()
+        commit_copy(is_erasing=False)
     finally:
         target.end_writing()
 
@@ -67,39 +78,24 @@ def read(ranker: Ranker, checkpoint: State, directory: MemoryDirectory) -> Snaps
 
 def catch_up(snapshot: Snapshot, checkpoint: State, directory: MemoryDirectory) -> Snapshot:
     """Return the snapshot in a later `checkpoint`, reading only what is new if that is possible."""
-    if not _only_adds(checkpoint, snapshot) or not snapshot.log.is_in(directory.folder):
+    if not _continues(checkpoint, snapshot) or not snapshot.log.is_in(directory.folder):
         return read(snapshot.loop.ranker, checkpoint, directory)
     snapshot.memory.catch_up(checkpoint["learner"]["memory"])
-    paths = snapshot.paths.extended(checkpoint["names"])
-    return Snapshot.from_checkpoint(checkpoint, snapshot.loop, paths)
+    if checkpoint["names"]["generation"] == snapshot.paths.generation:
+        paths = snapshot.paths.extended(checkpoint["names"])
+    else:
+        paths = SamplePaths(directory.path, checkpoint["names"])
+    return Snapshot.from_checkpoint(checkpoint, snapshot.loop, paths, snapshot.state)
 
 
-def _only_adds(checkpoint: State, snapshot: Snapshot) -> bool:
-    """Tell whether a checkpoint is of the same memory, later, with no compaction in between."""
+def _continues(checkpoint: State, snapshot: Snapshot) -> bool:
+    """Tell whether a checkpoint is of the same memory, at a later time."""
     later = log_position(checkpoint)
     return (
         later is not None
         and later.continues(snapshot.log.position)
-        and later.erased == snapshot.log.position.erased
         and split_arguments(checkpoint["learner"]["arguments"])[0] == snapshot.loop.options
-        and checkpoint["names"]["generation"] == snapshot.paths.generation
     )
-
-
-def _write_checkpoint(
-    directory: MemoryDirectory,
-    metadata: State,
-    learner: State,
-    paths: SamplePaths,
-    keep_older: bool,
-) -> None:
-    checkpoint = {**metadata, "learner": learner, "names": paths.commit()}
-    directory.checkpoints.save(checkpoint, keep_older)
-    index_file = learner["memory"]["snapshot"]
-    index_files.remove_others(directory.folder, index_file)
-    if not keep_older:
-        paths.remove_other_generations(directory.path)
-    directory.publish()
 
 
 def _log_of_earlier_copy(

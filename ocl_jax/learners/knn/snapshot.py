@@ -36,13 +36,24 @@ class Snapshot(NamedTuple):
         return cls(method, loop, loop.initial_state(), Vocabulary(), SamplePaths(directory), {})
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: State, loop: BlockLoop, paths: SamplePaths) -> "Snapshot":
-        """Return the snapshot in a `checkpoint`, given a `loop` and `paths` that stand there."""
+    def from_checkpoint(
+        cls,
+        checkpoint: State,
+        loop: BlockLoop,
+        paths: SamplePaths,
+        earlier: LearnerState | None = None,
+    ) -> "Snapshot":
+        """Return the snapshot in a `checkpoint`, given a `loop` and `paths` that stand there.
+
+        `earlier` is as in `BlockLoop.from_plain`.
+        """
         stored = checkpoint["learner"]
         former_names = tuple((code, name) for code, name in stored["renamed"])
         vocabulary = Vocabulary(tuple(stored["classes"]), former_names)
         metadata = {key: checkpoint[key] for key in checkpoint.keys() - {"learner", "names"}}
-        return cls(stored["method"], loop, loop.from_plain(stored), vocabulary, paths, metadata)
+        return cls(
+            stored["method"], loop, loop.from_plain(stored, earlier), vocabulary, paths, metadata
+        )
 
     @property
     def memory(self) -> Memory:
@@ -66,19 +77,14 @@ class Snapshot(NamedTuple):
         living_labels = self.log.labels[self.log.alive]
         return np.bincount(living_labels, minlength=len(self.vocabulary.names))
 
-    def to_plain(self, folder: Path | None) -> State:
-        """Return the "learner" of a checkpoint. `folder` is as in `BlockLoop.to_plain`."""
+    def to_plain(self, folder: Path | None, with_index: bool = True) -> State:
+        """Return the "learner" of a checkpoint. The arguments are as in `BlockLoop.to_plain`."""
         return {
             "method": self.method,
             "classes": list(self.vocabulary.names),
             "renamed": [list(pair) for pair in self.vocabulary.former],
-            **self.loop.to_plain(self.state, folder),
+            **self.loop.to_plain(self.state, folder, with_index),
         }
-
-    def durable_state(self) -> State:
-        """Force the log to disk, and return `to_plain` for the log's own folder."""
-        self.log.sync()
-        return self.to_plain(self.log.folder)
 
     def rewind(self) -> None:
         """Undo whatever an unfinished change has done to the memory and the paths."""

@@ -15,11 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from absl import logging
 from numpy.typing import ArrayLike
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.base.lock import InUseError
+from data_pipelines.io import urls
 from ocl_jax.learners.base import Block, Ranking, State
-from ocl_jax.learners.knn import enclosing_run, saving
+from ocl_jax.learners.knn import enclosing_run, erasure, saving
 from ocl_jax.learners.knn.block_loop import BlockLoop, Samples
 from ocl_jax.learners.knn.directory import MemoryDirectory
 from ocl_jax.learners.knn.options import Options, split_arguments
@@ -32,6 +35,9 @@ from ocl_jax.storage import layout
 from ocl_jax.storage.files import DamagedError, MovedError
 from ocl_jax.storage.sample_paths import SamplePaths
 
+# Is given the hashes of inputs that someone asked to forget, to erase them outside the directory.
+EraseElsewhere = Callable[[np.ndarray], None]
+
 
 class Store:
     """Holds the latest `snapshot`, and saves it in `directory` if there is one.
@@ -43,6 +49,7 @@ class Store:
         self.directory = directory
         self.lock = threading.RLock()
         self._snapshot = snapshot
+        self._is_in_transaction = False
         self._needs_rewind = False  # whether the log and the index may be ahead of the snapshot
         if directory:
             # A finalizer that held the store itself would keep it alive, so it gets the attributes.
@@ -85,6 +92,8 @@ class Store:
     def reading(self) -> Iterator[Snapshot]:
         """Yield the latest snapshot. No other thread changes the memory within the block."""
         with self.lock, single_threaded_blas():
+            if self.directory and self.directory.note_erasures():
+                self._catch_up(self.directory)  # or its rows would be zeros that still vote
             yield self._latest()
 
     @property
@@ -168,20 +177,20 @@ class Store:
         return Ranking.join(now), Ranking.join(ahead)
 
     def forget(self, ids: ArrayLike) -> None:
-        """Leave the samples `ids` out of every later prediction."""
+        """Leave the samples `ids` out of every later prediction. The next save erases them."""
         with self.lock:
-            given = self._checked_ids(ids)
+            given = self.checked_ids(ids)
             if not len(given):
                 return
             with self._changing() as before:
                 living = np.unique(given[before.log.alive[given]])
-                if len(living):
-                    self._publish_change(state=before.loop.forget(before.state, living))
+                state = before.loop.forget(before.state, living) if len(living) else before.state
+                self._publish_change(state=state, metadata=erasure.with_request(before, given))
 
     def relabel(self, ids: ArrayLike, labels: ArrayLike) -> None:
         """Give samples other labels, old or new: one for all, or one each. They keep their ids."""
         with self.lock:
-            given = self._checked_ids(ids)
+            given = self.checked_ids(ids)
             before = self._latest()
             forgotten = given[~before.log.alive[given]]
             if len(forgotten):
@@ -202,12 +211,19 @@ class Store:
             code = before.vocabulary.codes.get(old)
             if code is None:
                 raise InputError(f"The memory has no class {old!r}. Check its spelling and case.")
-            with_new, _ = before.vocabulary.encode([new], 1)
-            if len(with_new.names) == len(before.vocabulary.names):
-                self.relabel(np.flatnonzero((before.log.labels == code) & before.log.alive), new)
+            with_new, (into,) = before.vocabulary.encode([new], 1)
+            if into == code:
                 return
-            with self._changing():
-                self._publish_change(vocabulary=before.vocabulary.renamed(code, with_new.names[-1]))
+            with self.transaction():
+                if into < len(before.vocabulary.names):
+                    self.relabel(
+                        np.flatnonzero((before.log.labels == code) & before.log.alive), new
+                    )
+                    vocabulary = before.vocabulary.merged(code, int(into))
+                else:
+                    vocabulary = before.vocabulary.renamed(code, with_new.names[-1])
+                with self._changing():
+                    self._publish_change(vocabulary=vocabulary)
 
     def set_metadata(self, **values: Any) -> None:
         """Keep plain data in `Snapshot.metadata`. It is saved, and copied, with the memory."""
@@ -218,14 +234,18 @@ class Store:
     def transaction(self) -> Iterator[Snapshot]:
         """Make several changes one: after an exception, none has happened. Do not save within."""
         with self.lock:
-            before = self._latest()
+            before, is_nested = self._latest(), self._is_in_transaction
             try:
+                self._is_in_transaction = True
                 yield before
             except BaseException:
                 if self._snapshot is not before:
                     self._needs_rewind = True
                     self._snapshot = before
                 raise
+            finally:
+                self._is_in_transaction = is_nested
+                self._release_if_unchanged()
 
     # The directory.
 
@@ -233,50 +253,106 @@ class Store:
         self,
         path: Path | None = None,
         compact: bool = False,
-        write_files: saving.WriteFiles = lambda directory: None,
+        write_files: saving.WriteFiles = lambda directory: {},
+        erase_elsewhere: EraseElsewhere = lambda hashes: None,
     ) -> None:
-        """Commit to the store's own directory, or copy the memory to another.
+        """Commit to the store's own directory, or copy the memory to another, and erase there.
 
         Args:
             path: The other directory; None for the store's own.
-            compact: First erase the forgotten samples.
+            compact: Also win back the space of the erased samples.
             write_files: Called before the commit, to write files that go with the memory.
+            erase_elsewhere: Called after the commit of a forgetting, before its rows are zeroed.
         """
-        with self.lock:
+        with self.lock, single_threaded_blas():
             own = self.directory
             target = MemoryDirectory.open(path) if path else own
             if target is None:
                 raise InputError("This memory has no directory of its own. Name one to save to.")
             self._follow_move(target.path)
             if own and own.path == target.path:
-                self._commit(own, compact, write_files)
+                self._save_in_place(own, compact, write_files, erase_elsewhere)
                 return
             if compact and own:
                 raise InputError("Compact a memory in its own directory, then copy it.")
-            if compact:
-                self._erase_forgotten()
+            with self.reading() as snapshot:
+                must_erase = not own and (compact or erasure.is_due(snapshot))
+            if must_erase:
+                self._drop_traces(None)
+                self._erase_rows(compact)
+                self.set_metadata(**{erasure.UNFINISHED: False})
             saving.copy(self._latest(), target, write_files)
 
-    def _commit(
-        self, directory: MemoryDirectory, compact: bool, write_files: saving.WriteFiles
-    ) -> None:
-        self.check_writable()
-        write_files(directory.path)
-        if compact:
-            # No checkpoint may still count on a row when that row is zeroed.
-            saving.commit(self._latest(), directory, keep_older=False)
-            self._erase_forgotten()
-        number = saving.commit(self._latest(), directory, keep_older=not compact)
-        self._snapshot = self._snapshot._replace(checkpoint=number, is_saved=True)
-        directory.end_writing()
+    def finish_erasure(self, erase_elsewhere: EraseElsewhere = lambda hashes: None) -> None:
+        """Finish an erasure that was cut short, unless another writer is at work."""
+        directory = self.directory
+        if not directory or not self._snapshot.metadata.get(erasure.UNFINISHED):
+            return
+        if directory.read_only and urls.url_of(directory.path):
+            return  # no lock tells whether the writer, on another machine, is still at it
+        try:
+            # The erasure is committed, so a reader may finish it too, through a store of its own.
+            writer = Store.open(directory.path, {self._snapshot.method: type(self.ranker)})
+            try:
+                writer.save(erase_elsewhere=erase_elsewhere)
+            except BaseException:
+                writer.revert()  # which gives up the lock
+                raise
+        except InUseError:
+            return
+        except (InputError, OSError) as error:
+            logging.warning("%s", error)
+        self.refresh()
 
-    def _erase_forgotten(self) -> None:
-        folder = self.directory.path if self.directory else None
+    def _save_in_place(
+        self,
+        directory: MemoryDirectory,
+        compact: bool,
+        write_files: saving.WriteFiles,
+        erase_elsewhere: EraseElsewhere,
+    ) -> None:
+        """Commit, and take the steps in `erasure.py` if they are due."""
+        with self.transaction():
+            self.check_writable()
+            must_erase = compact or erasure.is_due(self._latest())
+            self.set_metadata(**write_files(directory.path), **{erasure.UNFINISHED: must_erase})
+            if must_erase:
+                self._drop_traces(directory.path)
+        self._commit(directory)
+        if must_erase:
+            with erasure.explaining_failure(directory):
+                with self.transaction():
+                    self._erase(directory, compact, erase_elsewhere)
+                self._commit(directory)
+        self.release()
+
+    def _commit(self, directory: MemoryDirectory) -> None:
+        number = saving.commit(self._latest(), directory)
+        self._snapshot = self._snapshot._replace(checkpoint=number, is_saved=True)
+
+    def _erase(
+        self, directory: MemoryDirectory, compact: bool, erase_elsewhere: EraseElsewhere
+    ) -> None:
+        snapshot = self._latest()
+        requested = erasure.requested(snapshot)
+        erase_elsewhere(snapshot.log.hashes_that_died_with(requested))
+        erasure.erase_files(directory, snapshot.log, snapshot.paths, requested)
+        self._erase_rows(compact)
+        directory.delete_replaced()
+        self.set_metadata(**{erasure.UNFINISHED: False})
+
+    def _drop_traces(self, folder: Path | None) -> None:
+        """Go on with a state and paths that hold nothing of the forgotten samples."""
         with self._changing() as before:
-            if folder:
-                enclosing_run.erase_traces(folder, before.log)
             paths = before.paths.without(before.log.forgotten, folder)
-            self._publish_change(state=before.loop.erase_forgotten(before.state), paths=paths)
+            self._publish_change(state=before.loop.without_traces(before.state), paths=paths)
+
+    def _erase_rows(self, compact: bool) -> None:
+        with self._changing() as before:
+            state = before.loop.erase_forgotten(before.state, rebuild=compact)
+            if compact:
+                before.log.compact()
+            self._publish_change(state=state)
 
     def _follow_move(self, path: Path) -> None:
         """If the store's own directory was renamed to `path`, go on there."""
@@ -293,7 +369,13 @@ class Store:
         directory = self.directory
         if not directory:
             return
-        directory.fetch()  # outside the lock, so that no prediction waits for a network
+        # Both come before the lock, so that no prediction waits for a network or a large file.
+        directory.fetch()
+        if self.is_saved and directory.checkpoints.newest() != self._snapshot.checkpoint:
+            directory.read_ahead()
+        self._catch_up(directory)
+
+    def _catch_up(self, directory: MemoryDirectory) -> None:
         with self.lock:
             before = self._latest()
             is_newest = directory.checkpoints.newest() == before.checkpoint
@@ -338,8 +420,13 @@ class Store:
         with self.lock:
             if self.directory and not self.is_saved:
                 self.save()
-            elif self.directory:
-                self.directory.end_writing()
+            self.release()
+
+    def release(self) -> None:
+        """Give up the directory's lock."""
+        self._is_in_transaction = False  # in case an interrupt kept one from ending
+        if self.directory:
+            self.directory.end_writing()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle and deep-copy the store as an independent one in RAM."""
@@ -366,8 +453,15 @@ class Store:
     def _changing(self) -> Iterator[Snapshot]:
         """Let the block change the log and the index. If it raises, they are rewound later."""
         self.check_writable()
-        yield self._begin_change()
-        self._needs_rewind = False
+        try:
+            yield self._begin_change()
+            self._needs_rewind = False
+        finally:
+            self._release_if_unchanged()
+
+    def _release_if_unchanged(self) -> None:
+        if self.directory and self.is_saved and not self._is_in_transaction:
+            self.directory.end_writing()
 
     def _publish_change(self, **fields: Any) -> None:
         self._publish(self._snapshot._replace(**fields, is_saved=False))
@@ -388,7 +482,8 @@ class Store:
         self._snapshot = snapshot
         self._needs_rewind = False
 
-    def _checked_ids(self, ids: ArrayLike) -> np.ndarray:
+    def checked_ids(self, ids: ArrayLike) -> np.ndarray:
+        """Return `ids` as a flat array, or raise `InputError` if any was never learned."""
         given = np.asarray(ids).ravel()
         if given.size and given.dtype.kind not in "iu":
             raise InputError(f"Ids must be whole numbers, not {given.dtype}.")
@@ -401,7 +496,7 @@ class Store:
 
 
 def _read_newest(directory: MemoryDirectory, read: Callable[[State], Snapshot]) -> Snapshot:
-    """Apply `read` to the newest checkpoint, and again if a compaction comes in between."""
+    """Apply `read` to the newest checkpoint, and again if an erasure comes in between."""
     while True:
         number = directory.checkpoints.newest()
         try:

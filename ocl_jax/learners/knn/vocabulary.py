@@ -49,6 +49,11 @@ class Vocabulary:
         names = (*self.names[:code], name, *self.names[code + 1 :])
         return Vocabulary(names, (*self.former, (code, self.names[code])))
 
+    def merged(self, code: int, into: int) -> "Vocabulary":
+        """Return the vocabulary in which the class `into` has had every name of `code`."""
+        names = [*(name for each, name in self.former if each == code), self.names[code]]
+        return Vocabulary(self.names, (*self.former, *((into, name) for name in names)))
+
     def continues(self, earlier: Sequence[Label]) -> bool:
         """Tell whether these could be this vocabulary's names at an earlier time."""
         return set(enumerate(earlier)) <= {*enumerate(self.names), *self.former}

@@ -1,5 +1,6 @@
 """What the FAISS indexes share: snapshots, the filter on forgotten rows, and thread manners."""
 
+import abc
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from ocl_jax.memory import neighbours
 from ocl_jax.memory.indexes.index import ApproximateIndex
 
 _FEW_QUERIES = 4
+_ROWS_PER_BLANK = 64
 
 
 @contextlib.contextmanager
@@ -50,6 +52,17 @@ class FaissIndex(ApproximateIndex):
             self._index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
         self.size = size
 
+    def erase(self, ids: np.ndarray) -> bool:
+        ids = ids[ids < self.size]
+        # Blank entries are dead weight, so a rebuild clears them whenever enough have gathered.
+        period = max(self.size // _ROWS_PER_BLANK, 1)
+        has_gathered = len(self.log.forgotten) // period > len(self.log.erased) // period
+        return not len(ids) or (not has_gathered and self._blank(ids))
+
+    @abc.abstractmethod
+    def _blank(self, ids: np.ndarray) -> bool:
+        """Zero the codes of `ids` in place, and tell whether nothing else holds their vectors."""
+
     def drop_forgotten(self) -> None:
         self.__dict__.pop("_dead", None)
 
@@ -62,7 +75,7 @@ class FaissIndex(ApproximateIndex):
     def _selector(self, before: int) -> Any:
         """Return FAISS's filter for the living ids below `before`, or None if that is all."""
         early = faiss.IDSelectorRange(0, before) if before < self.size else None
-        living = self._dead[1] if len(self.log.forgotten) > len(self.log.erased) else None
+        living = self._dead[1] if len(self.log.forgotten) else None
         return faiss.IDSelectorAnd(early, living) if early and living else early or living
 
     def _seed_at(self, position: int) -> int:

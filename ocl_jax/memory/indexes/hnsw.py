@@ -39,6 +39,13 @@ class HnswIndex(FaissIndex):
             values, ids = self._index.search(queries, k, params=parameters)
         return keys_of(values, ids, self.metric)
 
+    def _blank(self, ids: np.ndarray) -> bool:
+        storage = faiss.downcast_index(faiss.downcast_index(self._index.index).storage)
+        codes = faiss.rev_swig_ptr(storage.codes.data(), storage.codes.size())
+        is_blanked = np.isin(faiss.vector_to_array(self._index.id_map), ids)
+        codes.reshape(-1, storage.code_size)[is_blanked] = 0
+        return True
+
     def stored_bytes(self) -> int:
         return self.size * (2 * self.log.dim + 8 * self.settings.hnsw_links + 20)
 

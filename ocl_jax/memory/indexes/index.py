@@ -41,6 +41,10 @@ class Index(abc.ABC):
     def drop_forgotten(self) -> None:
         """Stop returning the rows that the log has forgotten."""
 
+    def erase(self, ids: np.ndarray) -> bool:
+        """Erase the forgotten `ids` from what `write` would store. False asks for a rebuild."""
+        return True
+
     def reserve(self, samples: int) -> None:  # noqa: B027
         """Expect this many samples in all, or refuse them now if they would not fit."""
 

@@ -48,6 +48,31 @@ class IvfIndex(FaissIndex):
             pieces = [slice(start, start + step) for start in range(0, len(ids), step)]
             return np.concatenate([self._rescore(queries[rows], ids[rows]) for rows in pieces])
 
+    def erase(self, ids: np.ndarray) -> bool:
+        self._training = None  # which may have drawn them
+        return super().erase(ids)
+
+    def _blank(self, ids: np.ndarray) -> bool:
+        inverted = faiss.downcast_index(self._index.index)
+        vectors = widened(self.log.take_vectors(ids))
+        rotated = self._index.chain.at(0).apply(vectors)
+        centroids = inverted.quantizer.reconstruct_n(0, inverted.nlist)
+        # A cluster of one has that sample for its centroid. A zeroed row can no longer tell.
+        faiss.normalize_L2(rotated)
+        faiss.normalize_L2(centroids)
+        if faiss.knn(rotated, centroids, 1)[0].min() < 1e-4 or not vectors.any(axis=1).all():
+            return False
+        # FAISS's `remove_ids` would leave the codes in its blocks' padding.
+        lists, packer = inverted.invlists, inverted.get_CodePacker()
+        zeros = np.zeros(packer.code_size, np.uint8)
+        for number in filter(lists.list_size, range(inverted.nlist)):
+            members = faiss.rev_swig_ptr(lists.get_ids(number), lists.list_size(number))
+            for place in np.flatnonzero(np.isin(members, ids)).tolist():
+                block, lane = divmod(place, packer.nvec)
+                codes = faiss.rev_swig_ptr(lists.get_codes(number), (block + 1) * packer.block_size)
+                packer.pack_1(zeros, lane, codes[None, -packer.block_size :])
+        return True
+
     def stored_bytes(self) -> int:
         rotated, codes = code_shape(self.log.dim)
         return self.size * (codes // 2 + 8) + 4 * rotated * self._lists

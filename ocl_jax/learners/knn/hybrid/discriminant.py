@@ -40,6 +40,7 @@ from ocl_jax.storage.plain import State
 
 _MOST_SCANNED_CLASSES = 1024  # with more, only neighbours and recent labels propose candidates
 _FITTED_NEIGHBOURS = 16
+_SAMPLES_PER_CHANGE = 256  # a change to a smaller share waits for the metric's next refit
 
 
 class LeftOut(NamedTuple):
@@ -98,6 +99,7 @@ class Discriminant(ClassModel):
     # About a thousand raw inputs, to be left out and predicted. Test data goes through today's
     # scaler, so these must too. Stored vectors went through an older one, and would be too easy.
     kept: RawInputs
+    metric_holds_forgotten: bool = False
 
     prior: ClassVar[dict[str, float]] = {
         "ridge": 0.0,
@@ -123,7 +125,8 @@ class Discriminant(ClassModel):
         """Undo `to_plain`."""
         sums = ClassSums.from_plain(stored["sums"])
         lagged = ClassSums.from_plain(stored["lagged"])
-        return cls(sums, lagged, stored["moments"], Metric(**stored["metric"]), kept)
+        metric = Metric(**stored["metric"])
+        return cls(sums, lagged, stored["moments"], metric, kept, stored["metric_holds_forgotten"])
 
     def to_plain(self) -> State:
         return {
@@ -131,6 +134,7 @@ class Discriminant(ClassModel):
             "lagged": self.lagged.to_plain(),
             "moments": self.moments,
             "metric": self.metric._asdict(),
+            "metric_holds_forgotten": self.metric_holds_forgotten,
         }
 
     def candidates(
@@ -168,21 +172,26 @@ class Discriminant(ClassModel):
         """Take in the samples below `stop`, but leave the metric as it is."""
         moments = self.moments + second_moments(log, log.living(self.sums.stop, stop))
         lagged = self.lagged.up_to(log, stop - shift) if shift else self.lagged
-        return Discriminant(self.sums.up_to(log, stop), lagged, moments, self.metric, self.kept)
+        sums = self.sums.up_to(log, stop)
+        return dataclasses.replace(self, sums=sums, lagged=lagged, moments=moments)
 
     def refitted(self, log: SampleLog) -> "Discriminant":
         """Return it with the metric of its present statistics."""
         metric = Metric.fit(self.moments, self.sums)
-        return dataclasses.replace(self, metric=metric, kept=_thinned(self.kept, log))
+        return Discriminant(self.sums, self.lagged, self.moments, metric, _thinned(self.kept, log))
 
     def forget(self, log: SampleLog, ids: np.ndarray) -> "Discriminant":
         moments = self.moments - second_moments(log, ids[ids < self.sums.stop])
         sums, lagged = self.sums.without(log, ids), self.lagged.without(log, ids)
-        return Discriminant(sums, lagged, moments, self.metric, self.kept).refitted(log)
+        kept = self.kept[log.alive[self.kept.ids]]
+        is_in_metric = self.metric_holds_forgotten or bool((ids < self.sums.stop).any())
+        model = Discriminant(sums, lagged, moments, self.metric, kept, is_in_metric)
+        return model.refitted(log) if _moves_metric(log, ids) else model
 
     def relabel(self, log: SampleLog, ids: np.ndarray, former: np.ndarray) -> "Discriminant":
         sums, lagged = (each.relabelled(log, ids, former) for each in (self.sums, self.lagged))
-        return dataclasses.replace(self, sums=sums, lagged=lagged).refitted(log)
+        model = dataclasses.replace(self, sums=sums, lagged=lagged)
+        return model.refitted(log) if _moves_metric(log, ids) else model
 
     def recount(self, log: SampleLog) -> "Discriminant":
         return self.of(log, self.sums.stop, self.lagged.stop, self.kept)
@@ -208,6 +217,11 @@ class Discriminant(ClassModel):
         # The query's own length is the same for every class, so it is left out.
         distances = (means * weighted).sum(axis=1) / 2 - products
         return seen[np.argpartition(distances, min(len(seen), 5) - 1, axis=1)[:, :5]]
+
+
+def _moves_metric(log: SampleLog, ids: np.ndarray) -> bool:
+    """Tell whether a change to `ids` is worth a refit now, which takes the cube of the width."""
+    return len(ids) * _SAMPLES_PER_CHANGE >= len(log) - len(log.forgotten)
 
 
 def _thinned(kept: RawInputs, log: SampleLog) -> RawInputs:

@@ -17,11 +17,12 @@ from scipy.linalg import solve_triangular
 from data_pipelines.diagnostics.outliers import UsualRows, evenly_spaced, without_outliers
 from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK
 from ocl_jax.learners.knn.options import Options
-from ocl_jax.learners.scaler import Array
+from ocl_jax.learners.scaler import Array, running_sums
 
 _RIDGE = 0.01
 _BAND = 256
 _TRANSFORM_ROWS = 512
+LARGEST_SOLVED_AGAIN = 512  # samples. To forget, a larger regression is updated instead
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +47,17 @@ class InputTransform:
         factors: np.ndarray | float = 1 / math.sqrt(variances.sum() or 1)
         if options.scale and (not is_cosine or _has_mixed_units(variances)):
             factors = 1 / np.sqrt(np.where(variances > 0, variances, np.inf) * len(variances))
-        return cls(rows.mean(axis=0), factors, is_cosine)
+        centre = rows.mean(axis=0)
+        if len(inputs) > LARGEST_SOLVED_AGAIN and not options.scale:
+            # This transform outlasts a forgetting. From an exact mean and the other rows, the
+            # forgotten one could be worked out. (A scaler keeps such a mean in any case.)
+            step = 2.0 ** math.floor(math.log2(math.sqrt(variances.mean() or 1) / 8))
+            centre = np.round(centre / step) * step
+        return cls(centre, factors, is_cosine)
+
+    def equals(self, other: "InputTransform") -> bool:
+        """Tell whether the `other` gives the same points."""
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
 
     @property
     def suits_plain_cosine(self) -> bool:
@@ -101,7 +112,8 @@ def extended(bands: tuple[Band, ...], points: np.ndarray) -> tuple[Band, ...]:
     """Return the bands with more samples."""
     while len(points):
         count = bands[-1].rows.shape[1] if bands else 0
-        new, points = np.split(points, [_BAND - count % _BAND])
+        in_last = len(bands[-1].points) % _BAND if bands else 0
+        new, points = np.split(points, [_BAND - in_last])
         band = Band(new, np.square(new).sum(axis=1) / 2, None)
         kernel = exponential(log_kernel(new, (*bands, band)))
         known = _whitened(kernel, bands) if bands else kernel[:, :0]
@@ -109,11 +121,46 @@ def extended(bands: tuple[Band, ...], points: np.ndarray) -> tuple[Band, ...]:
         factor = np.linalg.cholesky(kernel[:, count:] + _RIDGE * identity - known @ known.T)
         rows = np.column_stack([-_times_inverse(known, bands) if bands else known, identity])
         band = band._replace(rows=solve_triangular(factor, rows, lower=True, check_finite=False))
-        if count % _BAND:
+        if in_last:
             last = bands[-1]._replace(rows=np.pad(bands[-1].rows, ((0, 0), (0, len(new)))))
             bands, band = bands[:-1], Band(*map(np.concatenate, zip(last, band, strict=True)))
         bands = (*bands, band)
     return bands
+
+
+def without(bands: tuple[Band, ...], place: int) -> tuple[Band, ...]:
+    """Return the bands without the sample at `place`, in the square of their size.
+
+    The rows of W before it stay. From each later row, a share of those since is taken that makes
+    its column 0. With c for that column, and sums over the rows k from `place` up to i - 1:
+
+        row_i <- (row_i - c_i * sum(c_k row_k) / sum(c_k^2)) / sqrt(1 + c_i^2 / sum(c_k^2))
+    """
+    result = []
+    total, squares = np.zeros(0), 0.0  # the two sums, at the end of the band before
+    for band in bands:
+        stop = band.rows.shape[1]
+        if stop <= place:
+            result.append(band)
+            continue
+        column = band.rows[:, place]
+        sums = np.empty((len(column) + 1, stop))
+        sums[0] = np.pad(total, (0, stop - len(total)))
+        np.multiply(column[:, None], band.rows, out=sums[1:])
+        running_sums(sums)
+        all_squares = np.cumsum(np.append(squares, column**2))
+        total, squares = sums[-1], all_squares[-1]
+
+        # Up to `place` the sums are 0, and the rows stay.
+        before = np.where(all_squares[:-1] > 0, all_squares[:-1], np.inf)
+        rows = band.rows - (column / before)[:, None] * sums[:-1]
+        rows /= np.sqrt(1 + column**2 / before)[:, None]
+        band = band._replace(rows=np.delete(rows, place, axis=1))
+        if (own := place - (stop - len(column))) >= 0:
+            band = Band(*(np.delete(part, own, axis=0) for part in band))
+        if len(band.points):
+            result.append(band)
+    return tuple(result)
 
 
 def exponential(logs: Array) -> Array:

@@ -112,8 +112,9 @@ class Hybrid(MemoryLearner):
 def _check_width(dim: int) -> None:
     if dim > _WIDEST:
         raise InputError(
-            f"Hybrid takes features up to {_WIDEST:,} wide, and these are {dim:,}. Narrow them, "
-            "as --config.embedder.kind=pca does, or use ACM."
+            f"Hybrid takes features up to {_WIDEST:,} wide, and these are {dim:,}. Use ACM "
+            "(--method=acm), or narrow them. In a run, but not in `learn`, an embedder can: "
+            "--config.embedder.kind=pca."
         )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ocl_jax.learners.base import NONE, Cost, Ranking, State, Task
+from ocl_jax.learners.knn.hybrid import hand_over
 from ocl_jax.learners.knn.hybrid.blend import Blend, Prior
 from ocl_jax.learners.knn.hybrid.candidates import CANDIDATES, ScoredCandidates, score_candidates
 from ocl_jax.learners.knn.hybrid.discriminant import Discriminant
@@ -24,8 +25,6 @@ _LONGEST_TRANSFORM_PERIOD = 2**11  # samples between refits of the ridge's input
 _LEFT_OUT_EXAMPLES = 256  # at each refit of the metric
 _FIRST_EXAMPLES = 512  # for a blend that starts afresh
 _SMALLEST_CLASS_LEFT_OUT = 4
-_LARGEST_RIDGE = 4096
-_LARGEST_EVICTING_RIDGE = 512  # since each eviction solves it again
 
 
 class HybridState(NamedTuple):
@@ -37,6 +36,7 @@ class HybridState(NamedTuple):
 
     model: Ridge | Discriminant
     blends: Mapping[str, Blend]
+    successor: hand_over.Job | None = None  # work ahead, which is not stored
 
     @classmethod
     def untrained(cls, model: Ridge | Discriminant) -> "HybridState":
@@ -93,8 +93,8 @@ class BlendRanker(Ranker):
     def tune(self, state: HybridState, history: History, block: range) -> HybridState:
         """Train the blends on some of the block's steps, and refit the model if that is due."""
         log = history.log
-        if isinstance(state.model, Ridge) and not _suits_ridge(history):
-            return self._switch_to_discriminant(state.model, history)
+        if isinstance(state.model, Ridge) and hand_over.is_due(history):
+            return self._handed_over(state, history)
         share = min(1, max(4096 / block.stop, 1 / 32))
         state = self._replay(state, history, history.steps_to_replay(block, share))
 
@@ -125,6 +125,24 @@ class BlendRanker(Ranker):
     def recount(self, state: HybridState, log: SampleLog) -> HybridState:
         return state._replace(model=state.model.recount(log))
 
+    def without_traces(self, state: HybridState, log: SampleLog) -> HybridState:
+        if isinstance(state.model, Discriminant) and state.model.metric_holds_forgotten:
+            return state._replace(model=state.model.refitted(log))
+        return state
+
+    def reusing(self, state: HybridState, earlier: HybridState) -> HybridState:
+        if isinstance(state.model, Ridge) and isinstance(earlier.model, Ridge):
+            return state._replace(model=state.model.going_on_from(earlier.model))
+        return state
+
+    def work_ahead(self, state: HybridState, history: History, ids: np.ndarray) -> HybridState:
+        if not isinstance(state.model, Ridge):
+            return state
+        job = hand_over.kept_going(
+            state.successor, self._switch_to_discriminant, state.model.kept, history, len(ids)
+        )
+        return state._replace(successor=job)
+
     def novelty_model(self, state: HybridState) -> NoveltyModel | None:
         return state.model if isinstance(state.model, Ridge) else None
 
@@ -147,7 +165,7 @@ class BlendRanker(Ranker):
         kept = RawInputs(**stored["inputs"])
         model: Ridge | Discriminant
         if stored["kind"] == "ridge":
-            model = Ridge(history.options, kept, **stored["model"])
+            model = Ridge.from_plain(stored["model"], kept, history.options)
         else:
             model = Discriminant.from_plain(stored["model"], kept)
         if not stored["blends"]:
@@ -165,13 +183,23 @@ class BlendRanker(Ranker):
         state = self._replay(state, history, np.arange(max(stop - _FIRST_EXAMPLES, 0), stop))
         return self._leave_out_afresh(state, history)
 
-    def _switch_to_discriminant(self, ridge: Ridge, history: History) -> HybridState:
+    def _handed_over(self, state: HybridState, history: History) -> HybridState:
+        """Return the state that takes over from the ridge, at the end of a block."""
+        log, kept = history.log, state.model.kept
+        if not hand_over.is_slow(history):
+            return self._switch_to_discriminant(kept, history)
+        new = hand_over.result(state.successor, self._switch_to_discriminant, kept, history)
+        later = kept[kept.ids >= new.model.sums.stop]
+        model = new.model.observe(later.ids, later.inputs).up_to(log, len(log), self.shift)
+        return new._replace(model=model)
+
+    def _switch_to_discriminant(self, kept: RawInputs, history: History) -> HybridState:
         """Build a discriminant, and train its blends on the last steps as if it had made them."""
         log = history.log
         stop = len(log)
         start = stop - min(_FIRST_EXAMPLES, 3 * len(history.memory) // 8)
         lagged_start = start - self.shift if self.shift else 0
-        model = Discriminant.of(log, start, lagged_start, ridge.kept)
+        model = Discriminant.of(log, start, lagged_start, kept)
         state = self._replay(HybridState.untrained(model), history, np.arange(start, stop))
         model = model.up_to(log, stop, self.shift).refitted(log)
         return self._leave_out(state._replace(model=model), history, _FIRST_EXAMPLES)
@@ -220,18 +248,6 @@ class BlendRanker(Ranker):
         """Train the blend "any" from its prior, or a small memory's samples would count twice."""
         untrained = HybridState.untrained(state.model).blends["any"]
         return self._leave_out(state.with_blend("any", untrained), history, _FIRST_EXAMPLES)
-
-
-def _suits_ridge(history: History) -> bool:
-    """Tell whether the memory is small enough for the ridge, whose step costs its size squared.
-
-    A discriminant needs several samples a dimension before it does as well.
-    """
-    options = history.options
-    is_evicting = 0 < options.capacity < len(history.log)
-    affordable = _LARGEST_EVICTING_RIDGE if is_evicting else _LARGEST_RIDGE
-    enough_for_discriminant = max(8 * options.dim, 128)
-    return len(history.memory) < min(enough_for_discriminant, affordable)
 
 
 def _occurrences(values: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ from ocl_jax.storage.plain import State
 
 OPENING = 32  # with fewer samples, each query has a transform fitted on all before it
 _NEIGHBOURS = 32
+_SAMPLES_PER_REMOVAL = 128  # to take out a larger share, solving again is quicker
 _GRAIN = 2.0**-16  # fits are rounded to this, so that the batching of their sums leaves no trace
 
 
@@ -38,6 +39,8 @@ class Solution(NamedTuple):
     """The solved regression: how inputs become points, and the inverse factor of their kernel."""
 
     transform: InputTransform
+    transform_ids: np.ndarray  # of the samples that it was fitted on; empty if it was kept
+    ids: np.ndarray  # of all its samples
     bands: tuple[Band, ...]
 
 
@@ -81,8 +84,9 @@ class Ridge(ClassModel):
 
     options: Options
     kept: RawInputs  # of every living sample
-    transform_rows: int = OPENING  # how many of them the input transform is fitted on
-    earlier: Solution | None = None  # that of the first of them
+    transform_rows: int = OPENING  # how many of the first the input transform is fitted on
+    kept_transform: InputTransform | None = None  # if some of those have been forgotten since
+    earlier: Solution | None = None  # for other samples, and perhaps another transform
 
     prior: ClassVar[dict[str, float]] = {
         "ridge": 1.0,
@@ -97,12 +101,30 @@ class Ridge(ClassModel):
     @functools.cached_property
     def solution(self) -> Solution:
         """The solution for all the samples, of which there must be some."""
-        inputs = self.kept.inputs
-        transform, bands = self.earlier or Solution(
-            InputTransform.fit(inputs[: self.transform_rows], self.options), ()
-        )
+        transform, ids = self._transform(), self.kept.ids
+        bands: tuple[Band, ...] = ()
+        if self.earlier and self.earlier.transform.equals(transform):
+            gone = np.flatnonzero(~np.isin(self.earlier.ids, ids))
+            if len(gone) <= len(ids) // _SAMPLES_PER_REMOVAL:
+                bands = functools.reduce(kernel.without, gone[::-1].tolist(), self.earlier.bands)
         solved = sum(len(band.points) for band in bands)
-        return Solution(transform, kernel.extended(bands, transform(inputs[solved:])))
+        points = transform(self.kept.inputs[solved:])
+        return Solution(transform, self._transform_ids(), ids, kernel.extended(bands, points))
+
+    def _transform(self) -> InputTransform:
+        if self.kept_transform:
+            return self.kept_transform
+        latest = vars(self).get("solution", self.earlier)
+        if latest and np.array_equal(latest.transform_ids, self._transform_ids()):
+            return latest.transform
+        return InputTransform.fit(self.kept.inputs[: self.transform_rows], self.options)
+
+    def _transform_ids(self) -> np.ndarray:
+        return self.kept.ids[: 0 if self.kept_transform else self.transform_rows]
+
+    def going_on_from(self, other: "Ridge") -> "Ridge":
+        """Return this ridge with the latest solution of an `other`, which is not solved for it."""
+        return dataclasses.replace(self, earlier=vars(other).get("solution", other.earlier))
 
     def fit(self, inputs: np.ndarray, visible: np.ndarray) -> SampleWeights:
         """Fit each of the `inputs` on the samples below its `visible`."""
@@ -114,7 +136,7 @@ class Ridge(ClassModel):
         for size in np.unique(sizes[sizes > 0]):
             rows = sizes == size
             ridge = self if size == OPENING else Ridge(self.options, self.kept[:size])
-            transform, bands = ridge.solution
+            transform, bands = ridge.solution.transform, ridge.solution.bands
             logs = kernel.log_kernel(transform(inputs[rows]), bands)
             columns = slice(logs.shape[1])
             fit.weights[rows, columns] = kernel.weights(kernel.exponential(logs), bands, seen[rows])
@@ -124,7 +146,7 @@ class Ridge(ClassModel):
 
     def fit_left_out(self, ids: np.ndarray, stop: int) -> SampleWeights:
         """Fit each of the stored samples `ids` on the others below `stop`."""
-        transform, bands = self.solution
+        transform, bands = self.solution.transform, self.solution.bands
         places = self.kept.ids.searchsorted(ids)
         seen = int(self.kept.ids.searchsorted(stop))
         logs = kernel.log_kernel(transform(self.kept.inputs[places]), bands)
@@ -184,11 +206,7 @@ class Ridge(ClassModel):
         return Candidates(candidates, counts[places], is_known.sum(axis=1), evidence)
 
     def observe(self, ids: np.ndarray, inputs: np.ndarray) -> "Ridge":
-        # The solution can be extended only once the transform has all of its rows.
-        earlier = None
-        if len(self.kept.ids) >= self.transform_rows:
-            earlier = vars(self).get("solution", self.earlier)  # without solving it now
-        return Ridge(self.options, self.kept.joined(ids, inputs), self.transform_rows, earlier)
+        return dataclasses.replace(self, kept=self.kept.joined(ids, inputs)).going_on_from(self)
 
     def recount(self, log: SampleLog) -> "Ridge":
         """Start again from the living samples, with a transform fitted on them all."""
@@ -196,7 +214,12 @@ class Ridge(ClassModel):
         return Ridge(self.options, kept, max(len(kept.ids), OPENING))
 
     def forget(self, log: SampleLog, ids: np.ndarray) -> "Ridge":
-        return self.recount(log)
+        """Start again, unless the ridge is large and loses little. Then its transform is kept."""
+        kept = self.kept[log.alive[self.kept.ids]]
+        is_large = min(self.transform_rows, len(kept.ids)) > kernel.LARGEST_SOLVED_AGAIN
+        if not is_large or len(ids) > len(kept.ids) // _SAMPLES_PER_REMOVAL:
+            return self.recount(log)
+        return Ridge(self.options, kept, self.transform_rows, self._transform()).going_on_from(self)
 
     def relabel(self, log: SampleLog, ids: np.ndarray, former: np.ndarray) -> "Ridge":
         """Change nothing, since labels are read from the log."""
@@ -212,16 +235,28 @@ class Ridge(ClassModel):
         return Cost(held * (held + 1) // 2, 0, held * (12 * dim + 4 * held), flops)
 
     def to_plain(self) -> State:
-        return {"transform_rows": self.transform_rows}
+        transform = self.kept_transform and vars(self.kept_transform)
+        return {"transform_rows": self.transform_rows, "transform": transform}
+
+    @classmethod
+    def from_plain(cls, stored: State, kept: RawInputs, options: Options) -> "Ridge":
+        """Undo `to_plain`."""
+        transform = stored["transform"] and InputTransform(**stored["transform"])
+        return cls(options, kept, stored["transform_rows"], transform)
 
     def _novelty_scores(self, log: SampleLog, inputs: np.ndarray, fit: SampleWeights) -> np.ndarray:
         """Return the distance to the nearest sample, lessened as far as some class claims it."""
         similarities = fit.similarities
         if self.solution.transform.suits_plain_cosine:  # centring hides how far a query is from all
-            cosines = normalise(inputs) @ normalise(self.kept.inputs).T
+            cosines = normalise(inputs) @ self.kept.inputs.T / self._lengths
             similarities = np.where(similarities > -np.inf, cosines, -np.inf)
         distances = np.maximum(1 - similarities.max(axis=1), 0)
         return distances * np.exp(-3 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))
+
+    @functools.cached_property
+    def _lengths(self) -> np.ndarray:
+        inputs = self.kept.inputs
+        return np.sqrt(np.einsum("nd,nd->n", inputs, inputs, dtype=np.float64)).clip(min=1e-200)
 
     def _nearest(self, fit: SampleWeights) -> neighbours.Neighbours:
         ids = np.where(fit.similarities > -np.inf, self.kept.ids, -1)

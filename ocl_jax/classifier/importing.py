@@ -1,0 +1,129 @@
+"""Applying a source to a classifier: what has changed there, and nothing that undoes a decision."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from absl import logging
+
+from ocl_jax.classifier import readings, teaching
+from ocl_jax.classifier.batches import Encoded
+from ocl_jax.classifier.picture_store import PictureStore
+from ocl_jax.classifier.readings import Readings
+from ocl_jax.learners.knn.snapshot import Snapshot
+from ocl_jax.learners.knn.store import Store
+from ocl_jax.learners.knn.vocabulary import Label
+
+
+class Import:
+    """One reading of a source, which is applied a batch at a time.
+
+    Args:
+        store: The memory that takes it.
+        pictures: Its pictures.
+        source: As in `Readings`.
+        hashes: Of the source's samples, each once.
+        labels: Theirs there, as objects.
+        overwrite: Let the source win over every decision.
+        is_fresh: Which of them the source has itself been taught since it was last read.
+
+    Attributes:
+        is_wanted: Which of the samples are to be learned.
+        counts: Of the samples so far: "new", "corrected", "known", or "standing" if a decision has
+            kept them from following the source.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        pictures: PictureStore,
+        source: int,
+        hashes: np.ndarray,
+        labels: np.ndarray,
+        overwrite: bool,
+        is_fresh: np.ndarray | bool = False,
+    ) -> None:
+        self._store, self._pictures, self._source = store, pictures, source
+        self._hashes, self._labels, self._overwrite = hashes, labels, overwrite
+        self.counts = collections.Counter[str]()
+        with store.reading() as snapshot:
+            snapshot.vocabulary.encode(labels, len(labels))  # which refuses the wrong type
+            is_known = snapshot.memory.find_copies(hashes) >= 0
+            was_forgotten = np.isin(hashes, Readings.of(snapshot).forgotten(snapshot))
+            is_familiar = is_known | was_forgotten
+            self._names = {} if overwrite else _renamings(snapshot, source, labels, is_familiar)
+            _warn_of_lost_marks(snapshot)
+        self.is_wanted = ~is_known & (~was_forgotten | is_fresh | overwrite)
+
+    def apply(
+        self,
+        places: np.ndarray,
+        encode: Callable[[np.ndarray], Encoded],
+        picture_at: Callable[[int], Any] | None,
+    ) -> None:
+        """Apply the samples at these `places` of the source: all of them, or none.
+
+        Args:
+            places: Among `hashes`.
+            encode: Gives the samples at some of them.
+            picture_at: Gives the picture at one, to keep for a sample that has none yet.
+        """
+        store, read = self._store, self._labels[places]
+        given = np.array([self._names.get(label, label) for label in read], object)
+        with store.transaction() as before:
+            record = Readings.of(before)
+            ids = before.memory.find_copies(self._hashes[places])
+            outcomes = np.full(len(places), "standing", object)
+
+            known = np.flatnonzero(ids >= 0)
+            outcomes[known[before.labels_of(ids[known]) == read[known]]] = "known"
+            news = known[
+                record.is_news(before, self._source, ids[known], read[known]) | self._overwrite
+            ]
+            outcomes[news[teaching.correct(store, before, ids[news], given[news])]] = "corrected"
+            if picture_at:
+                self._pictures.add(ids[known], lambda row: picture_at(int(places[known[row]])))
+
+            new = np.flatnonzero((ids < 0) & self.is_wanted[places])
+            if len(new):
+                ids[new] = teaching.teach(
+                    store, self._pictures, encode(places[new]), given[new]
+                ).ids
+                outcomes[new] = "new"
+
+            updated = record.after(self._source, ids[ids >= 0], read[ids >= 0])
+            if updated is not record:
+                store.set_metadata(**updated.to_metadata())
+        self.counts.update(outcomes)
+
+
+def _renamings(
+    snapshot: Snapshot, source: int, labels: np.ndarray, is_familiar: np.ndarray
+) -> dict[Label, Label]:
+    """Return the present names of those of a source's classes that were renamed or merged.
+
+    A name counts only if it was read before. Any other is a new class, whatever was once so called.
+    """
+    record = Readings.of(snapshot)
+    if source == readings.MIGRATION:  # whose labels already follow its own renamings
+        record = record._replace(renamed=())
+    in_source, familiar = set(labels), set(labels[is_familiar])
+    names = {
+        old: new
+        for old, new in record.present_names(snapshot).items()
+        if old in familiar or (old in in_source and readings.digest(old) in record.rows[:, 2])
+    }
+    for old, new in names.items():
+        logging.info("The class %r is now called %r, so any new samples of it go there.", old, new)
+    return names
+
+
+def _warn_of_lost_marks(snapshot: Snapshot) -> None:
+    unmarked = np.count_nonzero(snapshot.log.hashes[snapshot.log.erased] == 0)
+    if unmarked and not len(Readings.of(snapshot).rows):
+        logging.warning(
+            "%d erased samples left no mark to know them by. If the source still has them, they "
+            "are learned again.",
+            unmarked,
+        )
