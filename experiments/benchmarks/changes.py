@@ -3,9 +3,11 @@
 python -m experiments.benchmarks.changes
 
 An answer is `Classifier.explain` of one row. Times are medians, on the clock. Bytes are all that
-the process wrote, averaged over two blocks of saves, so that they include the whole checkpoints.
+the process wrote, averaged over 512 saves, so that they include the whole checkpoints.
 """
 
+import functools
+import itertools
 import statistics
 import tempfile
 import time
@@ -18,11 +20,10 @@ from tabulate import tabulate
 
 from data_pipelines.load import load
 from ocl_jax import Classifier
-from ocl_jax.memory.settings import block_around
 
 _SIZES = flags.DEFINE_list("samples", ["400", "4000", "40000"], "The sizes of the memory.")
 _WIDTH = flags.DEFINE_integer("width", 2048, "Of the features.")
-_CLASSES, _REPEATS = 81, 7
+_CLASSES, _REPEATS, _SAVES = 81, 7, 512
 _WATCHED = range(3584, 4608)  # the hand-over at 4,096, and the first refit after it
 
 
@@ -63,17 +64,17 @@ def taught(folder: str, stream: Stream, count: int) -> Classifier:
 def measure(folder: str, count: int) -> dict[str, str]:
     stream = Stream()
     writer = taught(folder, stream, count)
-    query = stream.take(1)[0]
+    queries = itertools.cycle(stream.take(100)[0])
 
-    def answer() -> None:
-        writer.explain(query)
+    def answer(classifier: Classifier = writer) -> None:
+        classifier.explain(next(queries))
 
     def teach_one() -> None:
         writer.learn(*stream.take(1))
 
-    opening = seconds(lambda: Classifier.load(folder, read_only=True).explain(query))
+    opening = seconds(lambda: answer(Classifier.load(folder, read_only=True)))
     replica = Classifier.load(folder, read_only=True)
-    replica.explain(query)
+    answer(replica)
     answer()
     ordinary = statistics.median(seconds(answer) for _ in range(3 * _REPEATS))
 
@@ -86,20 +87,20 @@ def measure(folder: str, count: int) -> dict[str, str]:
     for _ in range(_REPEATS):
         teach_one()
         saving.append(seconds(writer.save))
-        refreshing.append(seconds(replica.refresh, lambda: replica.explain(query)))
+        refreshing.append(seconds(replica.refresh, lambda: answer(replica)))
     for sample in range(_REPEATS):
-        relabelling.append(seconds(lambda i=sample: writer.relabel(i, _CLASSES), answer))  # type: ignore[misc]
-        forgetting.append(seconds(lambda i=sample: writer.forget(i), answer))  # type: ignore[misc]
+        relabelling.append(seconds(functools.partial(writer.relabel, sample, _CLASSES), answer))
+        forgetting.append(seconds(functools.partial(writer.forget, sample), answer))
         erasing.append(seconds(writer.save))
-        after.append(seconds(replica.refresh, lambda: replica.explain(query)))
+        after.append(seconds(replica.refresh, lambda: answer(replica)))
 
-    saves, before = 2 * len(block_around(count, 512)), bytes_written()
-    for _ in range(saves):
+    before = bytes_written()
+    for _ in range(_SAVES):
         teach_one()
         writer.save()
     return {
         "An ordinary answer": f"{ordinary:.4f} s",
-        "MB written to save one new sample": f"{(bytes_written() - before) / saves / 1e6:.2f}",
+        "MB written to save one new sample": f"{(bytes_written() - before) / _SAVES / 1e6:.2f}",
         "Save one new sample": against_ordinary(saving),
         "A replica's refresh, and the next answer": against_ordinary(refreshing),
         "Relabel one, and the next answer": against_ordinary(relabelling),

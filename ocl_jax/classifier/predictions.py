@@ -66,9 +66,8 @@ def explain(
     predictions = []
     for start in range(0, len(hashes), _MOST_AT_ONCE):
         rows = slice(start, start + _MOST_AT_ONCE)
-        loop, state = snapshot.loop, snapshot.state
-        codes, confidences, nearest = loop.explain(state, embeddings[rows], hashes[rows], shown)
-        novelties = loop.novelty(state, embeddings[rows], hashes[rows])
+        found = snapshot.loop.explain(snapshot.state, embeddings[rows], hashes[rows], shown)
+        codes, confidences, novelties, nearest = found
         for row, code in enumerate(codes.tolist()):
             label = snapshot.vocabulary.names[code] if code >= 0 else None
             neighbours = _neighbours(snapshot, nearest.ids[row], nearest.similarities[row])

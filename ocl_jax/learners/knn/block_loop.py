@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ocl_jax.learners.base import NONE, TOP, Cost, Ranking, State
-from ocl_jax.learners.knn import capacity
+from ocl_jax.learners.knn import capacity, novelty
 from ocl_jax.learners.knn.device_pipeline import DevicePipeline, Piece, ScaledPiece
-from ocl_jax.learners.knn.novelty import NoveltyScorer
 from ocl_jax.learners.knn.options import Options, split_arguments
 from ocl_jax.learners.knn.ranker import History, Queries, Ranker, RankerState
 from ocl_jax.learners.scaler import OPENING, Scaler
@@ -62,6 +61,15 @@ class Outcome(NamedTuple):
     ahead: Ranking
 
 
+class Explanation(NamedTuple):
+    """What a memory makes of some queries. Each part has a row for each."""
+
+    codes: np.ndarray
+    confidences: np.ndarray
+    novelties: np.ndarray
+    nearest: Neighbours
+
+
 class BlockLoop:
     """Turns one `LearnerState` into the next, and answers queries.
 
@@ -94,7 +102,7 @@ class BlockLoop:
             stored_memory,
             expected,
         )
-        self._novelty = NoveltyScorer()
+        self._novelty = novelty.NoveltyScorer()
 
     def run(self, state: LearnerState, samples: Samples) -> Iterator[Outcome]:
         """Predict and learn each sample in order, and yield the outcome of each piece.
@@ -251,25 +259,32 @@ class BlockLoop:
 
     def explain(
         self, state: LearnerState, inputs: np.ndarray, hashes: np.ndarray, shown: int
-    ) -> tuple[np.ndarray, np.ndarray, Neighbours]:
-        """Return each input's class code, the confidence in it, and its `shown` nearest samples."""
+    ) -> Explanation:
+        """Explain each of the `inputs` from one search, with its `shown` nearest samples."""
         shown = min(shown, len(self.memory))
         k = self._neighbours_needed(state, TOP, len(self.memory.log))
-        queries = self.search(state, inputs, max(shown, k), self.ranker.breadth)
+        queries = self.search(state, inputs, max(shown, k, novelty.NEIGHBOURS), self.ranker.breadth)
         nearest = queries.found.part(slice(None), shown)
+        novelties = self._novelty_of(state, queries, hashes)
         if not len(self.memory) or not len(inputs):
-            return np.full(len(inputs), NONE), np.zeros(len(inputs)), nearest
+            return Explanation(
+                np.full(len(inputs), NONE), np.zeros(len(inputs)), novelties, nearest
+            )
         queries = queries._replace(found=queries.found.part(slice(None), k))
         ranking = self._rank(state, queries, hashes, None, TOP)
         confidence = self.ranker.confidence(self.memory.log, queries.found, ranking)
         if self.options.exact_match:
             confidence = np.where(self.memory.find_copies(hashes) < 0, confidence, 1)
-        return ranking.classes[:, 0], confidence, nearest
+        return Explanation(ranking.classes[:, 0], confidence, novelties, nearest)
 
     def novelty(self, state: LearnerState, inputs: np.ndarray, hashes: np.ndarray) -> np.ndarray:
         """Return how unlike the memory each of the `inputs` is, from 0 to 1."""
+        queries = self.search(state, inputs, novelty.NEIGHBOURS, self.ranker.breadth)
+        return self._novelty_of(state, queries, hashes)
+
+    def _novelty_of(self, state: LearnerState, queries: Queries, hashes: np.ndarray) -> np.ndarray:
         model = self.ranker.novelty_model(state.ranker)
-        return self._novelty.score(self._history(state.scaler), model, inputs, hashes)
+        return self._novelty.score(self.memory, model, queries, hashes)
 
     # Changes to samples that were learned. `ids` are living samples, each named once.
 

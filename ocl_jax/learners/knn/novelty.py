@@ -11,12 +11,12 @@ import numpy as np
 
 from data_pipelines.diagnostics.outliers import evenly_spaced
 from ocl_jax.learners.knn.local_fit import local_fit
-from ocl_jax.learners.knn.ranker import History, NoveltyModel
+from ocl_jax.learners.knn.ranker import NoveltyModel, Queries
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.settings import block_around
 
-_NEIGHBOURS = 16
+NEIGHBOURS = 16  # that each query must come with
 _CALIBRATING_SAMPLES = 512
 _MOST_QUERIES = 512  # at a time
 _LONGEST_PERIOD = 2**16  # between calibrations
@@ -37,23 +37,25 @@ class NoveltyScorer:
         self._calibration: _Calibration | None = None
 
     def score(
-        self, history: History, model: NoveltyModel | None, inputs: np.ndarray, hashes: np.ndarray
+        self, memory: Memory, model: NoveltyModel | None, queries: Queries, hashes: np.ndarray
     ) -> np.ndarray:
-        """Return how unlike the memory each of the `inputs` is, from 0 to 1.
+        """Return how unlike the memory each of the `queries` is, from 0 to 1.
 
         An input that was learned has 0. Any other has 1 until two different samples are stored.
         """
-        calibration = self._calibrated(history.memory, model)
-        novelty = np.ones(len(inputs))
+        calibration = self._calibrated(memory, model)
+        inputs, novelty = queries.inputs, np.ones(len(hashes))
+        assert inputs is not None
         if len(calibration.scores):
             for start in range(0, len(inputs), _MOST_QUERIES):
                 rows = slice(start, start + _MOST_QUERIES)
                 if model and calibration.uses_model:
-                    scores = model.novelty_scores(history.log, inputs[rows])
+                    scores = model.novelty_scores(memory.log, inputs[rows])
                 else:
-                    scores = _query_residuals(history, inputs[rows])
+                    nearest = queries.found.ids[rows, :NEIGHBOURS]
+                    scores = _residuals(memory.log, queries.vectors[rows], nearest)
                 novelty[rows] = _share_below(calibration.scores, scores)
-        return np.where(history.memory.find_copies(hashes) < 0, novelty, 0)
+        return np.where(memory.find_copies(hashes) < 0, novelty, 0)
 
     def _calibrated(self, memory: Memory, model: NoveltyModel | None) -> _Calibration:
         """Score stored samples again at each eighth of growth, or once enough have changed."""
@@ -89,14 +91,8 @@ def _left_out_scores(
     if not len(ids):
         return np.empty(0), False
     vectors = log.vectors[ids].astype(np.float32)
-    others = memory.search_others(ids, vectors, _NEIGHBOURS + 1, np.full(len(ids), stop)).ids
+    others = memory.search_others(ids, vectors, NEIGHBOURS + 1, np.full(len(ids), stop)).ids
     return _residuals(log, vectors, others)[(others >= 0).any(axis=1)], False
-
-
-def _query_residuals(history: History, inputs: np.ndarray) -> np.ndarray:
-    vectors = history.vectors(inputs)
-    found = history.memory.search(vectors, _NEIGHBOURS, np.full(len(inputs), len(history.log)))
-    return _residuals(history.log, vectors, found.ids)
 
 
 def _residuals(log: SampleLog, vectors: np.ndarray, neighbours: np.ndarray) -> np.ndarray:

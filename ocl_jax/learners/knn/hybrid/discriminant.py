@@ -16,6 +16,7 @@ c (g^T P r)^2 / (1 - c r^T P r).
 """
 
 import dataclasses
+import functools
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -206,12 +207,16 @@ class Discriminant(ClassModel):
         flops = 2.0 * ((CANDIDATES + 2) * square + _FITTED_NEIGHBOURS**2 * log.dim) * len(log)
         return Cost(means + square, 0, held + self.kept.inputs.nbytes, flops)
 
+    @functools.cached_property
+    def _rotated_means(self) -> np.ndarray:
+        """The (classes, d) means along the metric's axes."""
+        return self.sums.means_of(self.sums.seen)[0] @ self.metric.axes
+
     def _nearest_means(self, vectors: np.ndarray) -> np.ndarray:
         """Return the (q, 5) classes whose means are nearest under the metric."""
         if not 0 < len(self.sums.counts) <= _MOST_SCANNED_CLASSES:
             return np.empty((len(vectors), 0), np.int64)
-        seen, axes = self.sums.seen, self.metric.axes
-        means = self.sums.means_of(seen)[0] @ axes  # (classes, d)
+        seen, axes, means = self.sums.seen, self.metric.axes, self._rotated_means
         weighted = means * self.metric.precisions[:, 0]
         products = np.linalg.multi_dot([vectors, axes, weighted.T])
         # The query's own length is the same for every class, so it is left out.

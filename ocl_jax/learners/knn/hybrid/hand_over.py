@@ -9,7 +9,6 @@ import concurrent.futures
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ocl_jax.learners.knn.hybrid.kernel import LARGEST_SOLVED_AGAIN
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
 from ocl_jax.learners.knn.ranker import History
 from ocl_jax.learners.scaler import Scaler
@@ -21,6 +20,7 @@ from ocl_jax.memory.threads import single_threaded_blas
 Build = Callable[[RawInputs, History], Any]  # makes the state that takes over
 
 _LARGEST_RIDGE = 4096
+_LARGEST_EVICTING_RIDGE = 512  # since each eviction solves it again
 _WIDEST_QUICK = 512
 _LEAD = 512  # samples
 _PATIENCE = 0.015  # seconds that each of those waits for the thread, so that it finishes in time
@@ -70,8 +70,8 @@ def result(job: Job | None, build: Build, kept: RawInputs, history: History) -> 
 def _limit(history: History) -> int:
     """A discriminant needs several samples a dimension before it does as well as the ridge."""
     options = history.options
-    is_evicting = 0 < options.capacity < len(history.log)  # each eviction solves the ridge again
-    affordable = LARGEST_SOLVED_AGAIN if is_evicting else _LARGEST_RIDGE
+    is_evicting = 0 < options.capacity < len(history.log)
+    affordable = _LARGEST_EVICTING_RIDGE if is_evicting else _LARGEST_RIDGE
     return min(max(8 * options.dim, 128), affordable)
 
 

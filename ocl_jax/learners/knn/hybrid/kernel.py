@@ -22,7 +22,7 @@ from ocl_jax.learners.scaler import Array, running_sums
 _RIDGE = 0.01
 _BAND = 256
 _TRANSFORM_ROWS = 512
-LARGEST_SOLVED_AGAIN = 512  # samples. To forget, a larger regression is updated instead
+LARGEST_SOLVED_AGAIN = 128  # samples. To forget, a larger regression is updated instead
 
 
 @dataclasses.dataclass(frozen=True)

@@ -31,6 +31,7 @@ from ocl_jax.storage.plain import State
 
 OPENING = 32  # with fewer samples, each query has a transform fitted on all before it
 _NEIGHBOURS = 32
+_LARGEST_KEPT_FIT = 64  # queries
 _SAMPLES_PER_REMOVAL = 128  # to take out a larger share, solving again is quicker
 _GRAIN = 2.0**-16  # fits are rounded to this, so that the batching of their sums leaves no trace
 
@@ -127,7 +128,23 @@ class Ridge(ClassModel):
         return dataclasses.replace(self, earlier=vars(other).get("solution", other.earlier))
 
     def fit(self, inputs: np.ndarray, visible: np.ndarray) -> SampleWeights:
-        """Fit each of the `inputs` on the samples below its `visible`."""
+        """Fit each of the `inputs` on the samples below its `visible`.
+
+        The last small fit is kept, since a prediction's novelty asks for the same as its ranking.
+        """
+        if len(inputs) > _LARGEST_KEPT_FIT:
+            return self._fit(inputs, visible)
+        key = inputs.tobytes() + visible.tobytes()
+        if key not in self._last_fit:
+            self._last_fit.clear()
+            self._last_fit[key] = self._fit(inputs, visible)
+        return self._last_fit[key]
+
+    @functools.cached_property
+    def _last_fit(self) -> dict[bytes, SampleWeights]:
+        return {}
+
+    def _fit(self, inputs: np.ndarray, visible: np.ndarray) -> SampleWeights:
         seen = self.kept.ids.searchsorted(visible)
         shape = (len(inputs), len(self.kept.ids))
         fit = SampleWeights(np.zeros(shape), np.full(shape, -np.inf))
