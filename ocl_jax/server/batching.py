@@ -23,6 +23,7 @@ class Batcher(Generic[Job]):
 
     def __init__(self, work: Callable[[list[Job]], Sequence[Any]], patience: float = 0.0) -> None:
         self._work, self._patience = work, patience
+        self.unanswered = 0  # jobs
         self._waiting = queue.SimpleQueue[tuple[Job, Future[Any]] | None]()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -32,7 +33,11 @@ class Batcher(Generic[Job]):
         future = Future[Any]()
         future.set_running_or_notify_cancel()  # once handed in, it is done whatever its client does
         self._waiting.put((job, future))
-        return await asyncio.wrap_future(future)
+        self.unanswered += 1
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            self.unanswered -= 1
 
     def close(self) -> None:
         """Finish the jobs that were handed in, and stop."""

@@ -57,7 +57,8 @@ class Service:
         self._changed: Classifier | None = None  # the second object, once it is needed
         self._saving = threading.RLock()  # a save may be withdrawn until it has returned
         self._decoders = ThreadPoolExecutor(os.cpu_count())
-        self._predictor = Batcher(self._predict, _PATIENCE)
+        # The memory's part of a batch takes one core, so a second batch keeps the others busy.
+        self._predictors = [Batcher(self._predict, _PATIENCE) for _ in range(2)]
         self._writer = Batcher(self._commit)
         self._closed = threading.Event()
         self._follower = threading.Thread(target=self._follow, daemon=True)
@@ -67,13 +68,14 @@ class Service:
         """Finish what was handed in, and stop."""
         self._closed.set()
         self._decoders.shutdown()
-        self._predictor.close()
-        self._writer.close()
+        for batcher in (*self._predictors, self._writer):
+            batcher.close()
         self._follower.join()
 
     async def predict(self, uploads: Sequence[Upload]) -> list[Prediction]:
         """Return a prediction for each of the `uploads`."""
-        return await self._predictor(await self._decoded(self._prepare, uploads))
+        prepared = await self._decoded(self._prepare, uploads)
+        return await min(self._predictors, key=lambda each: each.unanswered)(prepared)
 
     async def learn(self, uploads: Sequence[Upload], labels: Sequence[str]) -> Taught:
         """Durably learn the `uploads` under their `labels`, of which there is one for each."""

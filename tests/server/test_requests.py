@@ -99,7 +99,7 @@ def test_clients_share_batches_and_saves(in_a_thread, classifier, picture, wait_
         assert [each.result().json()[0]["label"] for each in asked] == colours
         assert sorted(each.result().json()[0]["id"] for each in taught) == [*range(2, 8)]
         assert wrong.result().status_code == 400
-    assert measure(client, "ocl_batch_images_count") <= 2
+    assert measure(client, "ocl_batch_images_count") <= 4  # two threads predict
     assert measure(client, "ocl_commit_changes_count") <= 2
 
 
