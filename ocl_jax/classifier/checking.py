@@ -123,10 +123,14 @@ def _check_samples(
     """Check each living sample and its picture, and return the ids of the lost samples."""
     folder = workdir.path / layout.PICTURES
     pictured = state.get(picture_store.PICTURED, [])
-    lost, lost_pictures = [], []
+    lost, lost_marks, lost_pictures = [], [], []
     for ids, _, records, is_sound in _rows(workdir, state):
         is_living = ~np.isin(ids, position.forgotten)
         lost += ids[is_living & ~is_sound].tolist()
+        is_erased = np.isin(ids, position.forgotten[: position.erased])
+        lost_marks += ids[
+            is_erased & (logs.mark_checksums(records) != records["checksum"])
+        ].tolist()
         is_pictured = np.isin(ids, pictured)
         for row in np.flatnonzero(is_living & is_sound & (is_pictured | folder.exists())):
             content_hash = int(records["hash"][row])
@@ -135,10 +139,12 @@ def _check_samples(
             )
             if is_expected and not picture_store.read(folder, content_hash):
                 lost_pictures.append(ids[row])
-    for path, what, found in (
+    findings = (
         (workdir.memory, "samples", lost),
+        (workdir.memory, "forgotten samples' marks", lost_marks),
         (folder, "samples' pictures", lost_pictures),
-    ):
+    )
+    for path, what, found in findings:
         if found:
             shown = ", ".join(map(str, found[:10])) + (", ..." if len(found) > 10 else "")
             cause = f"{len(found):,} {what} are damaged or missing: {shown}"

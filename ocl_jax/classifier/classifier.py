@@ -303,8 +303,14 @@ class Classifier:
     def teach(self, encoded: Encoded, labels: ArrayLike) -> teaching.Taught:
         """Learn what `encode` returned, and tell of each sample whether it was new."""
         self._check_labels(labels)
-        with self.transaction():
-            return teaching.teach(self._store, self._pictures, encoded, labels)
+        with self.transaction(), self._store.reading() as before:
+            record, first_new = Readings.of(before), len(before.log)
+            taught = teaching.teach(self._store, self._pictures, encoded, labels)
+            if len(new := np.unique(taught.ids[taught.ids >= first_new])):
+                with self._store.reading() as after:
+                    record = record.after(readings.BY_HAND, new, after.labels_of(new))
+                self._store.set_metadata(**record.to_metadata())
+            return taught
 
     def learn_dataset(
         self, dataset: Dataset, config: ConfigDict, overwrite: bool = False
@@ -320,12 +326,8 @@ class Classifier:
             self._store.check_writable()
             classes = lookup.like_known_labels(snapshot.vocabulary, dataset.classes)
             self._check_labels(classes)
-            forgotten = Readings.of(snapshot).forgotten(snapshot)
-            unwanted = (
-                forgotten[:0]
-                if overwrite
-                else forgotten[snapshot.memory.find_copies(forgotten) < 0]
-            )
+            absent = Readings.of(snapshot).absent(snapshot)
+            unwanted = absent[:0] if overwrite else absent
             lessons = datasets.Lessons(self._encoder, dataset, classes, config, unwanted)
             self.note_cache(config.cache_dir)
         source = readings.digest(lessons.source["data"])
@@ -356,10 +358,10 @@ class Classifier:
             given = self._store.checked_ids(ids)
             self._store.forget(teaching.with_copies(snapshot.log, given))
 
-    def forget_evicted(self) -> None:
-        """Forget whatever is gone already, so that the next `save` clears it from the cache too."""
-        with self._store.transaction() as snapshot:
-            self._store.forget(snapshot.log.forgotten)
+    def drop_cached_features(self) -> None:
+        """Remove evicted samples from the feature cache too, as saving does with forgotten ones."""
+        with self._store.reading() as snapshot:
+            self._drop_cached_features(snapshot.log.hashes_that_died_with(snapshot.log.forgotten))
 
     def note_cache(self, cache_dir: str) -> None:
         """Remember a feature cache that may hold its photos, so that forgetting reaches it."""

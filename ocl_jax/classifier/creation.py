@@ -53,7 +53,7 @@ def create(
         raise InputError(f"A classifier's method is {methods}, not {config.method!r}.")
     _refuse_if_used(workdir)
     if features is not None:
-        _refuse_backbone_settings(chosen)
+        _refuse_backbone_settings(chosen | ({"keep_pictures": True} if keep_pictures else {}))
     encoder = _new_encoder(config, "scale" in chosen, features, migrated_from)
     arguments = {key: encoder.setup.config[key] for key in CONFIG_KEYS}
     learner: MemoryLearner = _LEARNERS[config.method](
@@ -63,7 +63,7 @@ def create(
     with store.transaction():
         store.check_writable()
         encoder.write(workdir)
-        if keep_pictures and encoder.takes_images:
+        if keep_pictures:
             PictureStore(store).begin()
         store.set_metadata(**Readings(first_id=0).to_metadata(), **encoder.spare_copy(workdir))
     try:
@@ -119,8 +119,10 @@ def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[
 
 def _refuse_backbone_settings(chosen: dict[str, Any]) -> None:
     for key in chosen:
-        if key.partition(".")[0] in BACKBONE_KEYS:
-            raise InputError(f"A classifier of features has no {key}. Leave the flag out.")
+        if key.partition(".")[0] in (*BACKBONE_KEYS, "keep_pictures"):
+            raise InputError(
+                f"{key} is for pictures, and this classifier takes features. Leave the flag out."
+            )
 
 
 def _new_encoder(

@@ -75,7 +75,9 @@ def predict(store: Store, encoder: Encoder, config: ConfigDict) -> Iterator[Answ
     """Yield an answer for each row of the data of `config`."""
     columns = encoder.setup.resolved.feature_names
     inputs, rows = load_unlabelled(config.data, data_options(config), columns=columns)
-    extractor = _extractor(encoder, inputs, config.cache_dir)
+    with store.reading() as snapshot:
+        unwanted = Readings.of(snapshot).absent(snapshot)
+    extractor = _extractor(encoder, inputs, config.cache_dir, set(unwanted.tolist()))
     is_good = np.ones(len(rows), bool)
     features = inputs
     if extractor:
@@ -84,7 +86,18 @@ def predict(store: Store, encoder: Encoder, config: ConfigDict) -> Iterator[Answ
         is_good = hashes_by_row[rows] != 0
         features = extraction.CachedFeatures(extractor, hashes_by_row)
     assert isinstance(features, Features)
-    read = streams.feature_loader(features, encoder.embedder)
+    read_cached = streams.feature_loader(features, encoder.embedder)
+
+    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Embed forgotten photos afresh, since their features must not return to the cache."""
+        if not extractor:
+            return read_cached(rows)
+        hashes = hashes_by_row[rows]
+        is_afresh = np.isin(hashes, unwanted) & ~extractor.cache.has(hashes)
+        embeddings = np.empty((len(rows), encoder.embedder.width), np.float32)
+        embeddings[~is_afresh] = read_cached(rows[~is_afresh])[0]
+        embeddings[is_afresh] = encoder(map(extractor.images.read, rows[is_afresh])).embeddings
+        return embeddings, hashes
 
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]
@@ -166,12 +179,13 @@ class Lessons:
         return inputs.read(int(self._rows[place])) if isinstance(inputs, Images) else None
 
     def score(self, store: Store) -> collections.Counter[str]:
-        """Count the test rows: "held_out" in all, "scored" if never taught, and "right"."""
-        counts = collections.Counter(held_out=len(self._test_rows))
+        """Count the test rows: "held_out" of the memory, "scored" if never taught, and "right"."""
+        counts = collections.Counter[str]()
         for rows in _blocks(self._test_rows):
             hashes = self._hashes_of(rows)
             with store.reading() as snapshot:
                 is_taught = snapshot.memory.find_copies(hashes) >= 0
+            counts.update(held_out=int((~is_taught).sum()))
             rows = rows[~is_taught & ~np.isin(hashes, self._unwanted)]
             embeddings, hashes = self._load(rows)
             with store.reading() as snapshot:

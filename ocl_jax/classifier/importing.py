@@ -49,12 +49,14 @@ class Import:
         self.counts = collections.Counter[str]()
         with store.reading() as snapshot:
             snapshot.vocabulary.encode(labels, len(labels))  # which refuses the wrong type
-            is_known = snapshot.memory.find_copies(hashes) >= 0
+            ids = snapshot.memory.find_copies(hashes)
             was_forgotten = np.isin(hashes, Readings.of(snapshot).forgotten(snapshot))
-            is_familiar = is_known | was_forgotten
-            self._names = {} if overwrite else _renamings(snapshot, source, labels, is_familiar)
-            _warn_of_lost_marks(snapshot)
-        self.is_wanted = ~is_known & (~was_forgotten | is_fresh | overwrite)
+            self._names = (
+                {} if overwrite else _renamings(snapshot, source, labels, ids, was_forgotten)
+            )
+            self.is_wanted = (ids < 0) & (~was_forgotten | is_fresh | overwrite)
+            if self.is_wanted.any():
+                _warn_of_lost_marks(snapshot, source)
 
     def apply(
         self,
@@ -83,7 +85,9 @@ class Import:
             ]
             outcomes[news[teaching.correct(store, before, ids[news], given[news])]] = "corrected"
             if picture_at:
-                self._pictures.add(ids[known], lambda row: picture_at(int(places[known[row]])))
+                self._pictures.add(
+                    ids[known], lambda row: picture_at(int(places[known[row]])), self._overwrite
+                )
 
             new = np.flatnonzero((ids < 0) & self.is_wanted[places])
             if len(new):
@@ -99,29 +103,40 @@ class Import:
 
 
 def _renamings(
-    snapshot: Snapshot, source: int, labels: np.ndarray, is_familiar: np.ndarray
+    snapshot: Snapshot, source: int, labels: np.ndarray, ids: np.ndarray, was_forgotten: np.ndarray
 ) -> dict[Label, Label]:
     """Return the present names of those of a source's classes that were renamed or merged.
 
-    A name counts only if it was read before. Any other is a new class, whatever was once so called.
+    Args:
+        snapshot: Of the memory.
+        source: As in `Readings`.
+        labels: Of the source's samples.
+        ids: Theirs in the memory, or -1.
+        was_forgotten: Whether each ever was.
     """
     record = Readings.of(snapshot)
     if source == readings.MIGRATION:  # whose labels already follow its own renamings
         record = record._replace(renamed=())
-    in_source, familiar = set(labels), set(labels[is_familiar])
+    # A name counts only if it was read before. Any other is a new class, whatever was so called.
+    in_source, familiar = set(labels), set(labels[(ids >= 0) | was_forgotten])
     names = {
         old: new
         for old, new in record.present_names(snapshot).items()
         if old in familiar or (old in in_source and readings.digest(old) in record.rows[:, 2])
     }
+    # Another class may have taken the old name. The source's known samples show which it means.
+    there_and_here = set(zip(labels[ids >= 0], snapshot.labels_of(ids[ids >= 0]), strict=True))
+    for old, new in snapshot.vocabulary.successors.items():
+        if (old, new) in there_and_here and (old, old) not in there_and_here:
+            names[old] = new
     for old, new in names.items():
         logging.info("The class %r is now called %r, so any new samples of it go there.", old, new)
     return names
 
 
-def _warn_of_lost_marks(snapshot: Snapshot) -> None:
+def _warn_of_lost_marks(snapshot: Snapshot, source: int) -> None:
     unmarked = np.count_nonzero(snapshot.log.hashes[snapshot.log.erased] == 0)
-    if unmarked and not len(Readings.of(snapshot).rows):
+    if unmarked and source not in Readings.of(snapshot).rows[:, 1]:
         logging.warning(
             "%d erased samples left no mark to know them by. If the source still has them, they "
             "are learned again.",

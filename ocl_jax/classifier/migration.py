@@ -89,7 +89,8 @@ class Migration:
             did: Is called with the number of samples, each time that some are done.
         """
         with new.reading() as snapshot:
-            samples_read, forgettings_read = Readings.of(snapshot).migrated or (self._length, 0)
+            record = Readings.of(snapshot)
+        samples_read = self._length if record.samples_migrated is None else record.samples_migrated
         labels = np.array([sample.label for sample in self._samples], object)
         is_fresh = self._ids >= samples_read
         job = Import(new, pictures, readings.MIGRATION, self._hashes, labels, overwrite, is_fresh)
@@ -97,7 +98,7 @@ class Migration:
 
         teaching.note(new, "sources", self._finder.sources())
         before = len(new)
-        self._carry_decisions(new, samples_read, 0 if overwrite else forgettings_read)
+        self._carry_decisions(new, samples_read, 0 if overwrite else record.forgettings_migrated)
         job.counts["forgotten"] = before - len(new)
 
         def encoded(places: np.ndarray) -> Encoded:
@@ -124,7 +125,8 @@ class Migration:
             record = Readings.of(target)._replace(
                 marks=np.setdiff1d(marks, np.append(self._hashes, np.uint64(0))),
                 renamed=[list(pair) for pair in theirs.present_names(old).items()],
-                migrated=[samples_read, len(requested)],
+                samples_migrated=samples_read,
+                forgettings_migrated=len(requested),
             )
             new.set_metadata(**record.to_metadata())
             teaching.note(new, "caches", old.metadata.get("caches", []))
@@ -160,9 +162,8 @@ class Migration:
 def _note_progress(new: Store, samples_read: int) -> None:
     with new.reading() as snapshot:
         record = Readings.of(snapshot)
-    if samples_read > record.migrated[0]:
-        migrated = [samples_read, record.migrated[1]]
-        new.set_metadata(**record._replace(migrated=migrated).to_metadata())
+    if samples_read > (record.samples_migrated or 0):
+        new.set_metadata(**record._replace(samples_migrated=samples_read).to_metadata())
 
 
 def _carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:

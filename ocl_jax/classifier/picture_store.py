@@ -48,8 +48,14 @@ class PictureStore:
             raise InputError("Only a classifier that can be changed can begin to keep pictures.")
         (directory.path / PICTURES).mkdir(parents=True, exist_ok=True)
 
-    def add(self, ids: np.ndarray, picture_at: Callable[[int], Any]) -> None:
-        """Keep the pictures of the samples `ids`. `picture_at` gives that at a place, or None."""
+    def add(self, ids: np.ndarray, picture_at: Callable[[int], Any], repair: bool) -> None:
+        """Keep the pictures of the samples `ids`.
+
+        Args:
+            ids: Of which only the living count.
+            picture_at: Gives the picture at a place among them, or None.
+            repair: Also read those that are kept already, and replace the damaged ones.
+        """
         folder = self.folder
         if folder is None:
             return
@@ -58,7 +64,7 @@ class PictureStore:
             for place in np.flatnonzero(snapshot.log.alive[ids]).tolist():
                 content_hash = int(snapshot.log.hashes[ids[place]])
                 path = folder / picture_files.name_of(content_hash)
-                if not path.exists():
+                if not path.exists() or (repair and not read(folder, content_hash)):
                     if (picture := picture_at(place)) is None:
                         continue
                     self._store.check_writable()

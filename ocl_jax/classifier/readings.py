@@ -15,7 +15,9 @@ from ocl_jax.learners.knn.vocabulary import Label
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.storage.plain import State
 
-MIGRATION = 0  # as a source. Any other is a `digest` of its path
+# Two sources that have no path. Any other is the `digest` of its path.
+MIGRATION = 0
+BY_HAND = 1  # a label that a sample came with, and that was then corrected, is no news elsewhere
 
 
 class Readings(NamedTuple):
@@ -28,7 +30,8 @@ class Readings(NamedTuple):
     # From the classifier that this one was migrated from:
     marks: np.ndarray = np.empty(0, np.uint64)  # the hashes that it was made to forget
     renamed: Sequence[Sequence[Label]] = ()  # each former name of a class, and its name now
-    migrated: Sequence[int] = ()  # how many of its samples and of its forgettings have been read
+    samples_migrated: int | None = None  # how many of its ids have been read; None if unknown
+    forgettings_migrated: int = 0
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Readings":
@@ -42,6 +45,11 @@ class Readings(NamedTuple):
     def forgotten(self, snapshot: Snapshot) -> np.ndarray:
         """Return the hashes that were ever forgotten or evicted. Some may be living again."""
         return np.append(snapshot.log.hashes[snapshot.log.forgotten], self.marks)
+
+    def absent(self, snapshot: Snapshot) -> np.ndarray:
+        """Return those of the `forgotten` hashes that are not living again."""
+        hashes = self.forgotten(snapshot)
+        return hashes[snapshot.memory.find_copies(hashes) < 0]
 
     def is_news(
         self, snapshot: Snapshot, source: int, ids: np.ndarray, labels: np.ndarray
@@ -80,7 +88,7 @@ class Readings(NamedTuple):
     def present_names(self, snapshot: Snapshot) -> dict[Label, Label]:
         """Return, for each name that a renaming or a merger has put out of use, its successor."""
         names, sizes = snapshot.vocabulary.names, snapshot.class_sizes()
-        own = {name: names[code] for code, name in snapshot.vocabulary.former}
+        own = snapshot.vocabulary.successors
         in_use = {name for name, size in zip(names, sizes, strict=True) if size}
         inherited = {old: new if new in in_use else own.get(new, new) for old, new in self.renamed}
         return {

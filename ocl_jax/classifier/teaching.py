@@ -79,7 +79,7 @@ def teach(store: Store, pictures: PictureStore, encoded: Encoded, labels: ArrayL
             ids[is_new] = len(before.log) + np.arange(is_new.sum())
             _learn_new(store, before, encoded, places[is_new], given[is_new])
         if picture_at := encoded.picture_at:
-            pictures.add(ids, lambda row: picture_at(int(places[row])))
+            pictures.add(ids, lambda row: picture_at(int(places[row])), repair=True)
 
     row_of_input = _places_in(encoded.hashes[places], encoded.hashes)
     return Taught(ids[row_of_input], outcomes[row_of_input].tolist())

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # The config keys that are fixed when a classifier is made.
 _SETTINGS = (
-    *("method", "backbone", "resolution", "preprocessing", "precision", "cache_dir"),
+    *("method", "backbone", "resolution", "preprocessing", "precision"),
     *("k", "memory", "scale", "exact_match", "seed", "index", "metric", "capacity", "eviction"),
 )
 _KEEP_PICTURES = "Store each taught picture, so that it can be shown and migrated."
@@ -163,11 +163,11 @@ def _learn(flags: argparse.Namespace) -> None:
     from ocl_jax.classifier import datasets
     from ocl_jax.classifier.classifier import Classifier
 
-    config, chosen = _config(
-        flags, *_SETTINGS, "data", "dataset", "max_broken", "remember", "checkpoint"
-    )
+    also = ("data", "dataset", "cache_dir", "max_broken", "remember", "checkpoint")
+    config, chosen = _config(flags, *_SETTINGS, *also)
+    chosen |= {"cache_dir": config.cache_dir}  # a new classifier's own; another's for this command
     dataset = datasets.load_to_learn(config)
-    classifier = Classifier.open_or_create(config.workdir, chosen, dataset=dataset)
+    classifier = Classifier.open_or_create(config.workdir, chosen, flags.keep_pictures, dataset)
     if flags.keep_pictures:
         classifier.keep_pictures()
     counts = classifier.learn_dataset(dataset, config, flags.overwrite)
@@ -236,16 +236,19 @@ def _forget(flags: argparse.Namespace) -> None:
         ids += [sample.id for sample in classifier.samples(label)]
     before = len(classifier)
     classifier.forget(ids)
-    if flags.drop_cached:
-        classifier.forget_evicted()
     classifier.note_cache(config.cache_dir)
     try:
         classifier.save(compact=flags.compact)
     except BaseException:
         classifier.revert()  # the error says that nothing was saved
         raise
+    if flags.drop_cached:
+        classifier.drop_cached_features()
     print(f"Forgot {before - len(classifier):,} samples. The memory holds {len(classifier):,}.")
-    print("Their vectors, paths, pictures and cached features are erased.", _WHAT_STAYS, sep="\n")
+    if ids:
+        print(
+            "Their vectors, paths, pictures and cached features are erased.", _WHAT_STAYS, sep="\n"
+        )
 
 
 def _audit(flags: argparse.Namespace) -> None:
@@ -290,7 +293,7 @@ def _serve(flags: argparse.Namespace) -> None:
         ) from None
     from ocl_jax.classifier.classifier import Classifier
 
-    config, chosen = _config(flags, *(key for key in _SETTINGS if key != "cache_dir"))
+    config, chosen = _config(flags, *_SETTINGS)
     token = os.environ.get("OCL_JAX_TOKEN", "")
     with launch.listen(flags.host, flags.port, token) as listener:
         if flags.read_only:

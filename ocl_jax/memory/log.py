@@ -273,8 +273,13 @@ def erased_rows(
 
 def _only_hashes(records: np.ndarray) -> np.ndarray:
     marks = np.zeros(len(records), RECORD)
-    marks["hash"] = records["hash"]
+    marks["hash"], marks["checksum"] = records["hash"], mark_checksums(records)
     return marks
+
+
+def mark_checksums(records: np.ndarray) -> np.ndarray:
+    """Return the checksum that each record has once it is erased: its hash, folded in half."""
+    return (records["hash"] ^ records["hash"] >> np.uint64(32)).astype(np.uint32)
 
 
 def checksums(vectors: np.ndarray, records: np.ndarray) -> np.ndarray:

@@ -68,8 +68,9 @@ class Service:
         """Finish what was handed in, and stop."""
         self._closed.set()
         self._decoders.shutdown()
-        for batcher in (*self._predictors, self._writer):
-            batcher.close()
+        for predictor in self._predictors:
+            predictor.close()
+        self._writer.close()
         self._follower.join()
 
     async def predict(self, uploads: Sequence[Upload]) -> list[Prediction]:

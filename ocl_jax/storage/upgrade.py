@@ -62,6 +62,7 @@ def checkpoint(state: Data, version: int, read_config: Callable[[], Data]) -> Da
             _learner_to_3(learner, state, read_config)
     if version < 3:
         _records_to_3(state)
+        _requests_to_3(state)
     return state
 
 
@@ -329,6 +330,20 @@ def _records_to_3(state: Data) -> None:
         state["files"].setdefault("given", empty_column)
         if progress["summary"]:
             _summary_to_3(progress["summary"])
+
+
+def _requests_to_3(state: Data) -> None:
+    """Under a capacity, tell forgetting from eviction as far as the log shows it."""
+    learner = state["learner"]
+    if not (learner.keys() >= {"method", "memory", "ranker"} and learner["arguments"]["capacity"]):
+        return
+    capacity, log = learner["arguments"]["capacity"], learner["memory"]["log"]
+    forgotten = log["forgotten"]
+    if log["length"] <= capacity - capacity // 16:  # it has never been full
+        state["forgotten_on_request"] = forgotten
+    elif learner["arguments"]["eviction"] == "oldest":
+        oldest_living = np.setdiff1d(np.arange(len(forgotten) + 1), forgotten)[0]
+        state["forgotten_on_request"] = forgotten[forgotten > oldest_living]
 
 
 def _learner_to_3(state: Data, whole: Data, read_config: Callable[[], Data]) -> None:

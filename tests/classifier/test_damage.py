@@ -122,3 +122,13 @@ def test_a_lesson_that_changes_nothing_or_is_refused_keeps_no_lock_and_no_pictur
     assert len(pictures_in("w")) == 1
     with Classifier.load("w") as second:
         second.relabel(0, "rose")
+
+
+def test_teaching_again_repairs_a_picture_and_a_damaged_mark_is_found(cli, photos):
+    cli(f"{LEARN} {photos}")
+    flip(pictures_in("w")[7])
+    cli(f"{LEARN} {photos} --overwrite")
+    cli("forget --workdir=w --ids=0")
+    cli("check --workdir=w")
+    flip("w/memory/records.bin", 1)
+    assert "1 forgotten samples' marks" in cli("check --workdir=w", status=2).out

@@ -164,7 +164,7 @@ def test_learn_scores_the_test_and_validation_rows_that_it_was_never_taught(cli,
         file.write(f"{paint('v.png', (200, 40, 40))},green,val,1800000000\n")
         file.write(f"{shutil.copy('0.png', 'copy.png')},red,test,1800000001\n")
     out = cli(f"learn {photos} --workdir=w").out
-    assert "14 test and validation rows were not learned" in out and "92.3%, 12 of 13" in out
+    assert "13 test and validation rows were not learned" in out and "92.3%, 12 of 13" in out
     assert len(labels()) == 78
     assert "92.3%, 12 of 13" in cli("predict --workdir=w --data=photos.csv").err
     assert "Accuracy" not in cli(f"learn {photos} --workdir=w --remember=all").out
@@ -206,3 +206,31 @@ def test_a_zip_member_past_the_limit_is_not_inflated(monkeypatch):
     monkeypatch.delattr(zlib, "decompressobj")
     with pytest.raises(BrokenImageError, match="past the limit"):
         member.read(name)
+
+
+def test_a_folder_that_repeats_a_rejected_label_does_not_bring_it_back(cli, shop):
+    with Classifier.create("w", "pixels", 4) as classifier:
+        classifier.relabel(classifier.learn(["shop/kiwi/0.png"], "kiwi"), "lime")
+        classifier.learn("shop/fig/0.png", "plum")
+    assert "corrected 1" in cli(LEARN).out
+    assert (labels()["shop/kiwi/0.png"], labels()["shop/fig/0.png"]) == ("lime", "fig")
+
+
+def test_new_photos_follow_classes_that_have_swapped_names(cli, shop, paint):
+    cli(LEARN)
+    for old, new in (("kiwi", "spare"), ("lime", "kiwi"), ("spare", "lime")):
+        cli(f"relabel --workdir=w --label={old} --to={new}")
+    for name in ("kiwi", "lime"):
+        paint(f"shop/{name}/new.png", COLOURS[name])
+    cli(LEARN)
+    assert (labels()["kiwi/new.png"], labels()["lime/new.png"]) == ("lime", "kiwi")
+
+
+def test_an_eviction_never_reaches_a_migration(cli, shop, paint):
+    cli(f"{LEARN} --capacity=16")
+    cli("migrate --workdir=w --to=new --capacity=0")
+    paint("shop/kiwi/new.png", COLOURS["kiwi"])
+    cli(LEARN)
+    cli("forget --workdir=w --drop_cached")
+    cli("migrate --workdir=w --to=new")
+    assert (len(labels()), len(labels("new"))) == (16, 17)

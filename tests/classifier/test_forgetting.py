@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import errno
 import json
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from ocl_jax import Classifier, Hybrid
+from ocl_jax.features import shards
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.report import page
 from tests.helpers import snapshot_of, stored_in
@@ -146,3 +148,37 @@ def test_evicted_photos_stay_in_the_cache_until_they_are_forgotten(cli, photos):
     assert cached() == [False, True]
     cli("forget --workdir=w --drop_cached")
     assert cached() == [False, False]
+
+
+def test_predicting_a_forgotten_photo_does_not_cache_it_again(cli, photos):
+    cli(f"learn {photos} --workdir=w --cache_dir=features")
+    cli("forget --workdir=w --paths=0.png")
+    row = cli("predict --workdir=w --data=photos.csv").rows[0]
+    assert (row["path"], row["label"]) == ("0.png", "red")
+    assert Classifier.load("w").encode("0.png").embeddings.tobytes() not in stored_in("features")
+
+
+def test_a_cache_that_refuses_fails_the_forgetting_alone(cli, photos, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    cli(f"learn {photos} --workdir=w --cache_dir=features --keep_pictures")
+    features = Classifier.load("w").encode("77.png").embeddings.tobytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(shards, "write", refuse)
+        assert "not yet erased" in cli("forget --workdir=w --ids=77", status=2).err
+        assert b"77.png" not in stored_in("w") and features not in stored_in("w")
+        assert "not yet erased" in cli("relabel --workdir=w --ids=1 --to=odd").err
+        cli("forget --workdir=w --compact", status=2)
+    assert features in stored_in("features")
+    cli("list --workdir=w")
+    assert features not in stored_in("features")
+
+
+def test_a_failed_change_does_not_bring_back_what_another_writer_erased(cli, photos):
+    cli(f"learn {photos} --workdir=w")
+    classifier = Classifier.load("w")
+    cli("forget --workdir=w --ids=0")
+    with pytest.raises(ValueError, match="no sample"), classifier.transaction():
+        classifier.relabel([999], "red")
+    assert classifier.samples()[0].id == 1

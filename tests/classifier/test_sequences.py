@@ -36,6 +36,7 @@ class Model:
     capacity: int
     labels: dict = dataclasses.field(default_factory=dict)  # of the living, oldest first
     last_read: dict = dataclasses.field(default_factory=dict)
+    came_by_hand: dict = dataclasses.field(default_factory=dict)  # with this label
     ever_gone: set = dataclasses.field(default_factory=set)
     renamed: dict = dataclasses.field(default_factory=dict)
     # Since the last migration:
@@ -51,6 +52,7 @@ class Model:
     def drop(self, photo):
         del self.labels[photo]
         self.last_read.pop(photo, None)
+        self.came_by_hand.pop(photo, None)
         self.ever_gone.add(photo)
 
     def forget(self, photo):
@@ -65,7 +67,10 @@ class Model:
 
     def read(self, source, overwrite, fresh=(), forgotten=()):
         met = {source[photo] for photo in source.keys() & {*self.labels, *self.ever_gone}}
-        retired = {*met, *self.last_read.values()} - {*self.labels.values()}
+        met |= {*self.last_read.values(), *self.came_by_hand.values()}
+        retired = met - {*self.labels.values()}
+        pairs = {(source[each], self.labels[each]) for each in source.keys() & self.labels.keys()}
+        retired |= {old for old, new in self.renamed.items() & pairs if (old, old) not in pairs}
         names = {} if overwrite else {k: v for k, v in self.renamed.items() if k in retired}
         for photo in self.labels.keys() & forgotten:
             self.forget(photo)
@@ -73,7 +78,8 @@ class Model:
         new = [each for each in new if overwrite or each in fresh or each not in self.ever_gone]
         for photo in source.keys() & self.labels.keys():
             has_come_back = photo in self.ever_gone and photo not in self.last_read
-            if overwrite or (self.last_read.get(photo) != source[photo] and not has_come_back):
+            last = self.last_read.get(photo, self.came_by_hand.get(photo))
+            if overwrite or (last != source[photo] and not has_come_back):
                 self.labels[photo] = names.get(source[photo], source[photo])
         for photo in new:
             self.teach(photo, names.get(source[photo], source[photo]))
@@ -178,6 +184,7 @@ def plan(rng, action, models, source):
         return command(line), "new"
     if action == "teach" or not model.labels:
         photo = str(rng.choice(PHOTOS))
+        model.came_by_hand |= {} if photo in model.labels else {photo: label}
         model.teach(photo, label)
 
         def teach():

@@ -5,12 +5,14 @@ import re
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ocl_jax
 from ocl_jax.config import complete
 from ocl_jax.memory.indexes import kinds
 from ocl_jax.runs.run import run_method
+from ocl_jax.storage import upgrade
 from ocl_jax.workdir.setup import Setup
 from tests.formats.objects import CASES
 
@@ -73,3 +75,15 @@ def test_a_config_of_version_1_that_version_2_copied_gets_the_later_keys():
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
     assert Setup.read(path) == expected
     assert expected.config["metric"] == "cosine"
+
+
+@pytest.mark.parametrize(
+    ("length", "eviction", "requested"),
+    [(30, "balanced", [0, 1, 7]), (34, "oldest", [7]), (34, "balanced", [])],
+)
+def test_forgetting_is_told_from_eviction_where_the_log_shows_it(length, eviction, requested):
+    log = {"length": length, "forgotten": np.array([0, 1, 7])}
+    learner = dict.fromkeys(("method", "classes", "scaler", "flops"))
+    learner |= {"arguments": {"capacity": 32, "eviction": eviction}, "tuning": {}}
+    state = {"learner": learner | {"memory": {"log": log, "guard": {}}}}
+    assert list(upgrade.checkpoint(state, 2, dict).get("forgotten_on_request", [])) == requested

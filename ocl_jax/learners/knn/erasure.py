@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
+from absl import logging
 
 from data_pipelines.base.errors import InputError, NotErasedError
 from ocl_jax.learners.knn import enclosing_run, lost
@@ -61,12 +62,18 @@ def erase_files(
 
 
 @contextlib.contextmanager
-def explaining_failure(directory: MemoryDirectory) -> Iterator[None]:
-    """Turn a failure after step 1 into a `NotErasedError`."""
+def explaining_failure(directory: MemoryDirectory, must_succeed: bool = True) -> Iterator[None]:
+    """Turn a failure after step 1 into a `NotErasedError`.
+
+    A save of other changes has done its own work by then, so without `must_succeed` it only warns.
+    """
     try:
         yield
     except (OSError, InputError) as error:
-        raise NotErasedError(
-            f"The samples are forgotten, but not yet erased from {directory.shown}. Opening it "
-            f"again finishes that, once this is put right: {error}"
-        ) from error
+        message = (
+            f"Samples of {directory.shown} are forgotten, but not yet erased everywhere. Opening "
+            f"it again finishes that, once this is put right: {error}"
+        )
+        if must_succeed:
+            raise NotErasedError(message) from error
+        logging.warning("%s", message)

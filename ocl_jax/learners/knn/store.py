@@ -50,6 +50,7 @@ class Store:
         self.lock = threading.RLock()
         self._snapshot = snapshot
         self._is_in_transaction = False
+        self._owes_erasure = False  # whether a caller of `forget` counts on the next save
         self._needs_rewind = False  # whether the log and the index may be ahead of the snapshot
         if directory:
             # A finalizer that held the store itself would keep it alive, so it gets the attributes.
@@ -92,8 +93,7 @@ class Store:
     def reading(self) -> Iterator[Snapshot]:
         """Yield the latest snapshot. No other thread changes the memory within the block."""
         with self.lock, single_threaded_blas():
-            if self.directory and self.directory.note_erasures():
-                self._catch_up(self.directory)  # or its rows would be zeros that still vote
+            self._follow_erasures()
             yield self._latest()
 
     @property
@@ -180,6 +180,7 @@ class Store:
         """Leave the samples `ids` out of every later prediction. The next save erases them."""
         with self.lock:
             given = self.checked_ids(ids)
+            self._owes_erasure = True
             if not len(given):
                 return
             with self._changing() as before:
@@ -234,6 +235,7 @@ class Store:
     def transaction(self) -> Iterator[Snapshot]:
         """Make several changes one: after an exception, none has happened. Do not save within."""
         with self.lock:
+            self._follow_erasures()
             before, is_nested = self._latest(), self._is_in_transaction
             try:
                 self._is_in_transaction = True
@@ -319,8 +321,9 @@ class Store:
             if must_erase:
                 self._drop_traces(directory.path)
         self._commit(directory)
+        is_asked_for, self._owes_erasure = compact or self._owes_erasure, False
         if must_erase:
-            with erasure.explaining_failure(directory):
+            with erasure.explaining_failure(directory, must_succeed=is_asked_for):
                 with self.transaction():
                     self._erase(directory, compact, erase_elsewhere)
                 self._commit(directory)
@@ -335,10 +338,12 @@ class Store:
     ) -> None:
         snapshot = self._latest()
         requested = erasure.requested(snapshot)
-        erase_elsewhere(snapshot.log.hashes_that_died_with(requested))
-        erasure.erase_files(directory, snapshot.log, snapshot.paths, requested)
-        self._erase_rows(compact)
-        directory.delete_replaced()
+        try:
+            erase_elsewhere(snapshot.log.hashes_that_died_with(requested))
+        finally:  # a cache that cannot be written must not keep the directory from being erased
+            erasure.erase_files(directory, snapshot.log, snapshot.paths, requested)
+            self._erase_rows(compact)
+            directory.delete_replaced()
         self.set_metadata(**{erasure.UNFINISHED: False})
 
     def _drop_traces(self, folder: Path | None) -> None:
@@ -374,6 +379,14 @@ class Store:
         if self.is_saved and directory.checkpoints.newest() != self._snapshot.checkpoint:
             directory.read_ahead()
         self._catch_up(directory)
+
+    def _follow_erasures(self) -> None:
+        """Move on if another writer has erased rows, which would be zeros that still vote.
+
+        Not within a transaction, whose failure would go back to them.
+        """
+        if self.directory and not self._is_in_transaction and self.directory.note_erasures():
+            self._catch_up(self.directory)
 
     def _catch_up(self, directory: MemoryDirectory) -> None:
         with self.lock:

@@ -24,6 +24,11 @@ class Vocabulary:
     def codes(self) -> dict[Label, int]:
         return {name: code for code, name in enumerate(self.names)}
 
+    @property
+    def successors(self) -> dict[Label, Label]:
+        """For each former name, the present name of the class that last had it."""
+        return {name: self.names[code] for code, name in self.former}
+
     def encode(self, labels: ArrayLike, count: int) -> tuple["Vocabulary", np.ndarray]:
         """Return this vocabulary with any new labels, and the codes of all `count`."""
         names = self._checked(labels, count)
@@ -51,7 +56,8 @@ class Vocabulary:
 
     def merged(self, code: int, into: int) -> "Vocabulary":
         """Return the vocabulary in which the class `into` has had every name of `code`."""
-        names = [*(name for each, name in self.former if each == code), self.names[code]]
+        old = self.names[code]
+        names = [*(name for name, now in self.successors.items() if now == old), old]
         return Vocabulary(self.names, (*self.former, *((into, name) for name in names)))
 
     def continues(self, earlier: Sequence[Label]) -> bool:
