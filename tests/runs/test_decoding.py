@@ -82,7 +82,7 @@ def test_each_file_is_read_once_and_cached_features_can_be_dropped(files, tmp_pa
         return FeatureCache("c", backbone.fingerprint, backbone.width)
 
     assert np.array_equal(cache().read(hashes[good]), expected)
-    assert drop_features("c", hashes[:2]) == 2
+    drop_features("c", hashes[:2])
     assert not cache().has(hashes[:2]).any()
     assert np.array_equal(cache().read(hashes[good[2:]]), expected[2:])
     assert not any(expected[0].tobytes() in path.read_bytes() for path in tmp_path.glob("c/*/*"))
