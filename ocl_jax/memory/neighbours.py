@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ocl_jax.memory.products import dot_products
+
 ABSENT = np.int64(np.iinfo(np.int64).min)
 
 
@@ -32,7 +34,10 @@ def similarities(queries: Any, vectors: Any, metric: str) -> Any:
     A Euclidean similarity is 1 - distance^2 / 2, which for unit vectors is their cosine. The
     arrays may be NumPy's or JAX's.
     """
-    products = queries @ vectors.T if vectors.ndim == 2 else (vectors @ queries[..., None])[..., 0]
+    if vectors.ndim == 2:
+        products = dot_products(queries, vectors)
+    else:
+        products = (vectors @ queries[..., None])[..., 0]
     if metric == "cosine":
         return products
     squared_lengths = (queries**2).sum(axis=1)[:, None] + (vectors**2).sum(axis=-1)

@@ -18,6 +18,7 @@ from data_pipelines.diagnostics.outliers import UsualRows, evenly_spaced, withou
 from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK
 from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.scaler import Array, running_sums
+from ocl_jax.memory.products import dot_products
 
 _RIDGE = 0.01
 _BAND = 256
@@ -90,7 +91,7 @@ class Band(NamedTuple):
 def log_kernel(points: Array, bands: tuple[Band, ...]) -> Array:
     """Return -|x - y|^2 / 2 for (q, dim) points and every sample."""
     xp = points.__array_namespace__()
-    parts = [points @ band.points.T - band.halves for band in bands]
+    parts = [dot_products(points, band.points) - band.halves for band in bands]
     return xp.concat(parts, axis=1) - (points * points).sum(axis=1, keepdims=True) / 2
 
 
@@ -171,7 +172,7 @@ def exponential(logs: Array) -> Array:
 
 def _whitened(kernel: Array, bands: tuple[Band, ...]) -> Array:
     """Return kernel W^T."""
-    parts = [kernel[:, : band.rows.shape[1]] @ band.rows.T for band in bands]
+    parts = [dot_products(kernel[:, : band.rows.shape[1]], band.rows) for band in bands]
     return kernel.__array_namespace__().concat(parts, axis=1)
 
 

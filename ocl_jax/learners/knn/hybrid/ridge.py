@@ -27,6 +27,7 @@ from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.learners.scaler import Array, normalise
 from ocl_jax.memory import neighbours
 from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.products import dot_products
 from ocl_jax.storage.plain import State
 
 OPENING = 32  # with fewer samples, each query has a transform fitted on all before it
@@ -265,7 +266,7 @@ class Ridge(ClassModel):
         """Return the distance to the nearest sample, lessened as far as some class claims it."""
         similarities = fit.similarities
         if self.solution.transform.suits_plain_cosine:  # centring hides how far a query is from all
-            cosines = normalise(inputs) @ self.kept.inputs.T / self._lengths
+            cosines = dot_products(normalise(inputs), self.kept.inputs) / self._lengths
             similarities = np.where(similarities > -np.inf, cosines, -np.inf)
         distances = np.maximum(1 - similarities.max(axis=1), 0)
         return distances * np.exp(-3 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))

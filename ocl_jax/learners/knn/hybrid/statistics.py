@@ -99,7 +99,10 @@ class ClassSums:
         # A query takes the row of the class's last sample that it may see, if there is one.
         latest = keys.searchsorted(classes.astype(np.int64) << 32 | visible[:, None]) - 1
         is_newer = (latest >= 0) & (labels[latest] == classes)
-        return _means(sums, counts), counts, np.where(is_newer, len(wanted) + latest, places)
+        places = np.where(is_newer, len(wanted) + latest, places)
+        # Each row will be rotated onto the metric's axes, so unused ones are dropped.
+        used, places = np.unique(places, return_inverse=True)
+        return _means(sums[used], counts[used]), counts[used], places.reshape(classes.shape)
 
     def added(self, log: SampleLog, ids: np.ndarray, labels: np.ndarray, sign: int) -> "ClassSums":
         """Count the samples `ids` toward these `labels`; a `sign` of -1 takes them out."""
