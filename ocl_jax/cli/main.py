@@ -4,6 +4,7 @@ import argparse
 import errno
 import functools
 import importlib.metadata
+import io
 import logging
 import os
 import signal
@@ -73,6 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         0; 2 for what the user can put right; or 128 plus the signal that stopped it.
     """
     _show_our_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale's own encoding cannot hold every label
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         flags = parse(sys.argv[1:] if argv is None else argv)
         status = flags.command(flags) or 0

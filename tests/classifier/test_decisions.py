@@ -1,5 +1,6 @@
 """Repeating `learn` or `migrate` undoes nothing, no flag is ignored, and scores are honest."""
 
+import contextlib
 import json
 import shutil
 import zipfile
@@ -180,6 +181,15 @@ def test_a_listing_teaches_the_same_labels(cli, paint):
     Path("listed.csv").write_text(cli("list --workdir=w --samples").out)
     cli(f"learn --data=listed.csv --workdir=again {SMALL} --label_kind=classes")
     assert labels("again") == labels()
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_a_table_is_printed_as_utf8_in_any_locale(cli, paint, encoding):
+    with Classifier.create("w", "pixels", 4) as classifier:
+        classifier.learn(paint("a.png", (9, 9, 9)), "Crème 猫")
+    with open("listed.csv", "w", encoding=encoding) as file, contextlib.redirect_stdout(file):
+        cli("list --workdir=w")
+    assert Path("listed.csv").read_text("utf-8") == "label,samples\nCrème 猫,1\n"
 
 
 @pytest.mark.parametrize("label", ["x" * 201, "a\x1b[2Jb", "a\x9bb"])
