@@ -122,7 +122,7 @@ def _renamings(
     names = {
         old: new
         for old, new in record.present_names(snapshot).items()
-        if old in familiar or (old in in_source and readings.digest(old) in record.rows[:, 2])
+        if old in familiar or (old in in_source and record.has_read(old))
     }
     # Another class may have taken the old name. The source's known samples show which it means.
     there_and_here = set(zip(labels[ids >= 0], snapshot.labels_of(ids[ids >= 0]), strict=True))

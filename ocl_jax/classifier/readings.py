@@ -24,9 +24,10 @@ class Readings(NamedTuple):
     """A classifier's record of its sources. It is part of the snapshot's metadata."""
 
     first_id: int  # earlier samples came before the record began, as a run's do
-    rows: np.ndarray = np.empty(
-        (0, 3), np.int64
-    )  # a sample, a source, and its label's digest there
+    # A sample, a source, and its label's digest there:
+    rows: np.ndarray = np.empty((0, 3), np.int64)
+    # The digests that forgotten samples' rows had, so that a renaming outlives its samples:
+    former_labels: np.ndarray = np.empty(0, np.int64)
     # From the classifier that this one was migrated from:
     marks: np.ndarray = np.empty(0, np.uint64)  # the hashes that it was made to forget
     renamed: Sequence[Sequence[Label]] = ()  # each former name of a class, and its name now
@@ -83,7 +84,16 @@ class Readings(NamedTuple):
     def of_living(self, snapshot: Snapshot) -> "Readings":
         """Return the record without what it says of forgotten samples."""
         is_living = snapshot.log.alive[self.rows[:, 0]]
-        return self if is_living.all() else self._replace(rows=self.rows[is_living])
+        if is_living.all():
+            return self
+        labels = self.rows[~is_living & (self.rows[:, 1] != BY_HAND), 2]
+        return self._replace(
+            rows=self.rows[is_living], former_labels=np.union1d(self.former_labels, labels)
+        )
+
+    def has_read(self, label: Label) -> bool:
+        """Tell whether this is what a source last said of some sample, living or not."""
+        return digest(label) in self.rows[:, 2] or digest(label) in self.former_labels
 
     def present_names(self, snapshot: Snapshot) -> dict[Label, Label]:
         """Return, for each name that a renaming or a merger has put out of use, its successor."""

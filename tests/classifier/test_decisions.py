@@ -96,6 +96,19 @@ def test_migrate_follows_its_source_and_leaves_its_targets_decisions(cli, shop):
     assert labels("new") == labels()
 
 
+def test_a_renaming_outlives_the_samples_that_were_renamed(cli, shop, paint):
+    migrate = "migrate --workdir=w --to=new --resolution=2"
+    cli(LEARN)
+    cli(migrate)
+    cli("relabel --workdir=new --label=fig --to=plum")
+    cli("forget --workdir=w --label=fig")
+    cli(migrate)
+    paint("shop/fig/new.png", COLOURS["fig"])
+    cli(LEARN)
+    cli(migrate)
+    assert labels("new")["fig/new.png"] == "plum"
+
+
 def test_a_migrated_classifier_keeps_the_decisions_of_the_old_one(cli, shop, paint):
     cli(LEARN)
     decided = decide(cli, "w")
