@@ -336,6 +336,7 @@ class Classifier:
             for places in lessons.batches():
                 job.apply(places, lessons.encode, lessons.picture_at)
                 did(len(places))
+            job.finish()
         job.counts.update(broken=lessons.broken, known=lessons.repeated)
         return job.counts + lessons.score(self._store)
 

@@ -101,6 +101,13 @@ class Import:
                 store.set_metadata(**updated.to_metadata())
         self.counts.update(outcomes)
 
+    def finish(self) -> None:
+        """Note the source's classes. Until then, a repeat follows the same renamings."""
+        with self._store.transaction() as snapshot:
+            record = Readings.of(snapshot)
+            if (updated := record.with_classes(self._source, self._labels)) is not record:
+                self._store.set_metadata(**updated.to_metadata())
+
 
 def _renamings(
     snapshot: Snapshot, source: int, labels: np.ndarray, ids: np.ndarray, was_forgotten: np.ndarray
@@ -116,13 +123,14 @@ def _renamings(
     """
     record = Readings.of(snapshot)
     if source == readings.MIGRATION:  # whose labels already follow its own renamings
-        record = record._replace(renamed=())
+        record = record._replace(renamed=(), names_inherited=np.empty(0, np.int64))
     # A name counts only if it was read before. Any other is a new class, whatever was so called.
     in_source, familiar = set(labels), set(labels[(ids >= 0) | was_forgotten])
+    names_read = record.names_read()
     names = {
         old: new
         for old, new in record.present_names(snapshot).items()
-        if old in familiar or (old in in_source and record.has_read(old))
+        if old in familiar or (old in in_source and readings.digest(old) in names_read)
     }
     # Another class may have taken the old name. The source's known samples show which it means.
     there_and_here = set(zip(labels[ids >= 0], snapshot.labels_of(ids[ids >= 0]), strict=True))

@@ -113,6 +113,7 @@ class Migration:
                 job.apply(block[~is_gone[block]], encoded, self._picture_at)
                 _note_progress(new, int(self._ids[block[-1]]) + 1)
             did(len(block))
+        job.finish()
         return Migrated(job.counts, [self._samples[place] for place in np.flatnonzero(is_gone)])
 
     def _carry_decisions(self, new: Store, samples_read: int, forgettings_read: int) -> None:
@@ -125,6 +126,7 @@ class Migration:
             record = Readings.of(target)._replace(
                 marks=np.setdiff1d(marks, np.append(self._hashes, np.uint64(0))),
                 renamed=[list(pair) for pair in theirs.present_names(old).items()],
+                names_inherited=theirs.names_read(),
                 samples_migrated=samples_read,
                 forgettings_migrated=len(requested),
             )

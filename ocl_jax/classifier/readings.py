@@ -26,11 +26,12 @@ class Readings(NamedTuple):
     first_id: int  # earlier samples came before the record began, as a run's do
     # A sample, a source, and its label's digest there:
     rows: np.ndarray = np.empty((0, 3), np.int64)
-    # The digests that forgotten samples' rows had, so that a renaming outlives its samples:
-    former_labels: np.ndarray = np.empty(0, np.int64)
+    # A source, and the digest of a class that it had when it was last read to its end:
+    classes: np.ndarray = np.empty((0, 2), np.int64)
     # From the classifier that this one was migrated from:
     marks: np.ndarray = np.empty(0, np.uint64)  # the hashes that it was made to forget
     renamed: Sequence[Sequence[Label]] = ()  # each former name of a class, and its name now
+    names_inherited: np.ndarray = np.empty(0, np.int64)  # its `names_read`
     samples_migrated: int | None = None  # how many of its ids have been read; None if unknown
     forgettings_migrated: int = 0
 
@@ -81,19 +82,24 @@ class Readings(NamedTuple):
         rows = np.concatenate([rows, new.reshape(-1, 3)])
         return self if np.array_equal(rows, self.rows) else self._replace(rows=rows)
 
+    def with_classes(self, source: int, labels: np.ndarray) -> "Readings":
+        """Return the record once the `source`, which has these `labels`, is read to its end."""
+        own = np.array([(source, name) for name in digests(set(labels))], np.int64).reshape(-1, 2)
+        classes = np.unique(
+            np.concatenate([self.classes[self.classes[:, 0] != source], own]), axis=0
+        )
+        return self if np.array_equal(classes, self.classes) else self._replace(classes=classes)
+
+    def names_read(self) -> np.ndarray:
+        """Return the digests of the class names that the sources had when they were last read."""
+        return np.unique(
+            np.concatenate([self.rows[:, 2], self.classes[:, 1], self.names_inherited])
+        )
+
     def of_living(self, snapshot: Snapshot) -> "Readings":
         """Return the record without what it says of forgotten samples."""
         is_living = snapshot.log.alive[self.rows[:, 0]]
-        if is_living.all():
-            return self
-        labels = self.rows[~is_living & (self.rows[:, 1] != BY_HAND), 2]
-        return self._replace(
-            rows=self.rows[is_living], former_labels=np.union1d(self.former_labels, labels)
-        )
-
-    def has_read(self, label: Label) -> bool:
-        """Tell whether this is what a source last said of some sample, living or not."""
-        return digest(label) in self.rows[:, 2] or digest(label) in self.former_labels
+        return self if is_living.all() else self._replace(rows=self.rows[is_living])
 
     def present_names(self, snapshot: Snapshot) -> dict[Label, Label]:
         """Return, for each name that a renaming or a merger has put out of use, its successor."""

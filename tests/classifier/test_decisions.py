@@ -97,16 +97,28 @@ def test_migrate_follows_its_source_and_leaves_its_targets_decisions(cli, shop):
 
 
 def test_a_renaming_outlives_the_samples_that_were_renamed(cli, shop, paint):
-    migrate = "migrate --workdir=w --to=new --resolution=2"
     cli(LEARN)
-    cli(migrate)
-    cli("relabel --workdir=new --label=fig --to=plum")
-    cli("forget --workdir=w --label=fig")
-    cli(migrate)
+    cli("relabel --workdir=w --label=fig --to=plum")
+    cli("forget --workdir=w --label=plum")
+    cli("migrate --workdir=w --to=new --resolution=2")
+    for path in Path("shop/fig").iterdir():
+        path.unlink()
     paint("shop/fig/new.png", COLOURS["fig"])
+    for directory in ("w", "new"):
+        cli(f"learn --data=shop --workdir={directory}")
+        assert labels(directory)["fig/new.png"] == "plum"
+
+
+def test_a_name_that_the_source_has_given_up_is_free_for_a_new_class(cli, shop, paint):
     cli(LEARN)
-    cli(migrate)
-    assert labels("new")["fig/new.png"] == "plum"
+    cli("forget --workdir=w --paths=fig/0.png")
+    cli("relabel --workdir=w --label=fig --to=date")
+    shutil.move("shop/fig", "shop/date")
+    cli(LEARN)
+    Path("shop/fig").mkdir()
+    paint("shop/fig/real.png", COLOURS["fig"])
+    cli(LEARN)
+    assert labels()["fig/real.png"] == "fig"
 
 
 def test_a_migrated_classifier_keeps_the_decisions_of_the_old_one(cli, shop, paint):

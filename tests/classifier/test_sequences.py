@@ -36,8 +36,8 @@ class Model:
     capacity: int
     labels: dict = dataclasses.field(default_factory=dict)  # of the living, oldest first
     last_read: dict = dataclasses.field(default_factory=dict)
+    classes_read: set = dataclasses.field(default_factory=set)
     came_by_hand: dict = dataclasses.field(default_factory=dict)  # with this label
-    read_for_the_gone: set = dataclasses.field(default_factory=set)
     ever_gone: set = dataclasses.field(default_factory=set)
     renamed: dict = dataclasses.field(default_factory=dict)
     # Since the last migration:
@@ -52,8 +52,7 @@ class Model:
 
     def drop(self, photo):
         del self.labels[photo]
-        if photo in self.last_read:
-            self.read_for_the_gone.add(self.last_read.pop(photo))
+        self.last_read.pop(photo, None)
         self.came_by_hand.pop(photo, None)
         self.ever_gone.add(photo)
 
@@ -69,7 +68,7 @@ class Model:
 
     def read(self, source, overwrite, fresh=(), forgotten=()):
         met = {source[photo] for photo in source.keys() & {*self.labels, *self.ever_gone}}
-        met |= {*self.last_read.values(), *self.came_by_hand.values(), *self.read_for_the_gone}
+        met |= {*self.classes_read, *self.last_read.values(), *self.came_by_hand.values()}
         retired = met - {*self.labels.values()}
         pairs = {(source[each], self.labels[each]) for each in source.keys() & self.labels.keys()}
         retired |= {old for old, new in self.renamed.items() & pairs if (old, old) not in pairs}
@@ -83,10 +82,10 @@ class Model:
             last = self.last_read.get(photo, self.came_by_hand.get(photo))
             if overwrite or (last != source[photo] and not has_come_back):
                 self.labels[photo] = names.get(source[photo], source[photo])
-            self.last_read[photo] = source[photo]
         for photo in new:
-            self.last_read[photo] = source[photo]
             self.teach(photo, names.get(source[photo], source[photo]))
+        self.last_read |= {photo: source[photo] for photo in source.keys() & self.labels.keys()}
+        self.classes_read = set(source.values())
 
 
 class Killed(BaseException):
