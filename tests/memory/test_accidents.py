@@ -95,6 +95,10 @@ def latest(memory):
     return snapshot_of(memory)
 
 
+def erasures_in(directory):
+    return sum(path.stat().st_size for path in directory.glob("erasures"))
+
+
 def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
@@ -129,7 +133,7 @@ def attempt(rng, lines, call, *arguments, **keywords):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("OCL_SEQUENCES", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OCL_SEQUENCES", 40))))
 def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_LEAST_GROWTH", 64)
     rng, (kind, index) = np.random.default_rng(seed), case_of(seed)
@@ -137,6 +141,7 @@ def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
     arguments["metric"] = "cosine"
     memory, model = kind(directory=tmp_path, **arguments), Model(kind(**arguments))
     probes, on_disk, reader, seen = rng.normal(size=(8, DIM)), None, None, None
+    was_compacted = False  # one that was cut short is finished later
     actions = [
         "learn",
         "learn",
@@ -150,6 +155,7 @@ def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
         "read",
     ]
     for action in ["learn", "save", *rng.choice(actions, 9)]:
+        erasures_before = erasures_in(tmp_path)
         if action == "learn":
             rows = rng.normal(size=(rng.choice([1, 20, 70]), DIM)).astype(np.float32)
             labels, before = rng.integers(len(model.rows) // 8 + 3, size=len(rows)), len(memory)
@@ -181,6 +187,10 @@ def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
                 reader, seen = kind.load(tmp_path, read_only=True), on_disk
             elif attempt(rng, 600, reader.refresh) or not seen.holds(reader):
                 seen = on_disk
+        if erasures_in(tmp_path) > erasures_before:  # which refreshes a reader unasked
+            assert on_disk.forgotten or action == "compact" or was_compacted
+            seen = on_disk
+        was_compacted |= action == "compact"
         if rng.random() < 0.6:  # otherwise the next change meets whatever an accident left
             model.check(memory, probes)
         if reader is not None:

@@ -122,6 +122,10 @@ class MemoryDirectory:
         self.note_erasures()
         mirror.expect_rewriting(self.path, [self.folder / name for name in log_files(0)])
 
+    def has_unnoted_erasures(self) -> bool:
+        """Tell what `note_erasures` would, and note nothing."""
+        return rows_in(self.path / layout.ERASURES, "u1") > self._erasures
+
     def note_erasures(self) -> bool:
         """Tell whether another writer has announced an erasure since the last call."""
         before = self._erasures

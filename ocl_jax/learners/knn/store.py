@@ -113,6 +113,9 @@ class Store:
         return self._snapshot.loop.arguments()
 
     def __len__(self) -> int:
+        if self.directory and self.directory.has_unnoted_erasures():  # else it waits for no one
+            with self.lock:
+                self._follow_erasures()
         position = self._snapshot.state.position
         return position.length - len(position.forgotten)
 
