@@ -19,6 +19,7 @@ import pytest
 
 import ocl_jax
 from ocl_jax import ACM, Hybrid
+from ocl_jax.memory import threads
 from ocl_jax.memory.indexes import snapshots
 from tests.helpers import snapshot_of
 
@@ -136,6 +137,8 @@ def attempt(rng, lines, call, *arguments, **keywords):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("OCL_SEQUENCES", 40))))
 def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_LEAST_GROWTH", 64)
+    # A tracer can raise between a `with` block and its exit. Later tests must not inherit the lock.
+    monkeypatch.setattr(threads, "_lock", threading.RLock())
     rng, (kind, index) = np.random.default_rng(seed), case_of(seed)
     arguments = {"dim": DIM, "memory": index, "index": INDEX, "scale": rng.random() < 0.5}
     arguments["metric"] = "cosine"
