@@ -102,7 +102,7 @@ class Import:
         self.counts.update(outcomes)
 
     def finish(self) -> None:
-        """Note the source's classes. Until then, a repeat follows the same renamings."""
+        """Note the source's classes, last, so that a resumed reading follows the same renamings."""
         with self._store.transaction() as snapshot:
             record = Readings.of(snapshot)
             if (updated := record.with_classes(self._source, self._labels)) is not record:

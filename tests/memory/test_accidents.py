@@ -190,10 +190,10 @@ def test_any_sequence_equals_the_plain_model(seed, tmp_path, monkeypatch):
                 reader, seen = kind.load(tmp_path, read_only=True), on_disk
             elif attempt(rng, 600, reader.refresh) or not seen.holds(reader):
                 seen = on_disk
-        if erasures_in(tmp_path) > erasures_before:  # which refreshes a reader unasked
-            assert on_disk.forgotten or action == "compact" or was_compacted
-            seen = on_disk
         was_compacted |= action == "compact"
+        if erasures_in(tmp_path) > erasures_before:  # which refreshes a reader unasked
+            assert on_disk.forgotten or was_compacted
+            seen = on_disk
         if rng.random() < 0.6:  # otherwise the next change meets whatever an accident left
             model.check(memory, probes)
         if reader is not None:

@@ -113,7 +113,8 @@ class Store:
         return self._snapshot.loop.arguments()
 
     def __len__(self) -> int:
-        if self.directory and self.directory.has_unnoted_erasures():  # else it waits for no one
+        # The server counts on its event loop, so take the lock only when there is a need.
+        if self.directory and self.directory.has_unnoted_erasures():
             with self.lock:
                 self._follow_erasures()
         position = self._snapshot.state.position
