@@ -48,6 +48,10 @@ class _MemoryClassifier(base.Classifier):
         """Return the label for the features `x`, as next in the stream; None at the start."""
         return self._labels[self._memory.predict(self._row(x), 0)[0]] if self._labels else None
 
+    def is_new_one(self, x: Mapping[Any, Any]) -> bool:
+        """Tell whether the features `x` are probably of no known class."""
+        return not self._labels or bool(self._memory.is_new(self._row(x))[0])
+
     def _row(self, x: Mapping[Any, Any]) -> np.ndarray:
         if unknown := x.keys() - self._means.keys():
             raise InputError(

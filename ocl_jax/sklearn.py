@@ -52,6 +52,11 @@ class _MemoryClassifier(ClassifierMixin, BaseEstimator):
         rows = self._checked(X)
         return self._labels[self.memory_.predict(rows, horizon=None)]
 
+    def is_new(self, X: ArrayLike) -> np.ndarray:
+        """Tell for each row of `X` whether it is probably of no known class."""
+        rows = self._checked(X)
+        return self.memory_.is_new(rows)
+
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "memory_")
         return validate_data(self, X, reset=False)

@@ -44,5 +44,5 @@ def test_river_scores_the_same_as_the_memorys_own_loop():
     model, hybrid = HybridClassifier(), Hybrid(dim=2, metric="euclidean")
     evaluate.progressive_val_score(stream, model, metrics.ROCAUC())
     hybrid.learn(rows, labels)
-    expected = dict(zip(hybrid.classes, hybrid.predict_proba([1, 2])[0], strict=True))
+    expected = dict(zip(hybrid.classes, hybrid.predict_proba([1, 2], horizon=0)[0], strict=True))
     assert model.predict_proba_one({"2": 2, "1": 1}) == pytest.approx(expected, abs=1e-4)

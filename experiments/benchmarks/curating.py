@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from data_pipelines.load import load
 from data_pipelines.stream import Images
 from ocl_jax import ACM, Hybrid
-from ocl_jax.classifier.audit import MIN_DOUBT, find_suspects
+from ocl_jax.classifier.auditing import MIN_DOUBT, review
 from ocl_jax.classifier.predictions import explain
 from ocl_jax.classifier.selection import worth_labelling
 from ocl_jax.features.extraction import CachedFeatures, Extractor
@@ -40,7 +40,7 @@ def audited(features: np.ndarray, labels: np.ndarray, seed: int) -> list[float]:
     memory = ACM(features.shape[1], k=1, scale=False)  # Hybrid stores the same vectors
     memory.learn(features, given)
     doubts = np.zeros(len(labels))
-    for suspect in find_suspects(memory.store, 0):
+    for suspect in review(memory.store, 0).suspects:
         doubts[suspect.id] = suspect.doubt
     is_listed = doubts >= MIN_DOUBT
     return [roc_auc_score(is_wrong, doubts), is_wrong[is_listed].mean(), is_listed[is_wrong].mean()]

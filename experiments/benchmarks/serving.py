@@ -75,7 +75,7 @@ def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         classifier.save(folder)
         line = [sys.executable, "-m", "ocl_jax.cli.main", "serve", f"--workdir={folder}"]
-        line += ["--port=0", "--keep_pictures"]
+        line += ["--port=0", "--no_token", "--keep_pictures"]
         with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stdout

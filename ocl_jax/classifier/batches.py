@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+UPLOADED = "upload:"  # begins a path that is only a name, and is never opened
+_LONGEST_NAME = 255
+
 
 class Prepared(NamedTuple):
     """Pictures that are decoded and resized for the backbone."""
@@ -31,3 +34,7 @@ class Encoded(NamedTuple):
     paths: list[str]  # may be empty
     picture_at: Callable[[int], Any] | None = None  # gives the picture at a place, to keep it
     source: dict[str, Any] | None = None  # where the paths start from; see `picture_finder`
+
+    def uploaded_as(self, names: Sequence[str]) -> "Encoded":
+        """Return the samples with paths that show the `names` that they were uploaded under."""
+        return self._replace(paths=[UPLOADED + name[-_LONGEST_NAME:] for name in names])

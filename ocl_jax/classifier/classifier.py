@@ -23,6 +23,7 @@ from data_pipelines.base.errors import InputError, whole_number
 from data_pipelines.io import urls
 from data_pipelines.stream import Dataset, Features
 from ocl_jax.classifier import (
+    auditing,
     creation,
     datasets,
     lookup,
@@ -33,7 +34,6 @@ from ocl_jax.classifier import (
     selection,
     teaching,
 )
-from ocl_jax.classifier.audit import MIN_DOUBT, Suspect, find_suspects
 from ocl_jax.classifier.batches import Encoded, Prepared
 from ocl_jax.classifier.encoder import SPARE, Encoder
 from ocl_jax.classifier.importing import Import
@@ -96,10 +96,11 @@ class Classifier:
     def create(
         cls,
         directory: Directory,
-        backbone: str = "resnet50",
+        backbone: str = creation.BACKBONE,
         resolution: int = 0,
         method: str = "hybrid",
         keep_pictures: bool = False,
+        crop: str = "whole",
     ) -> Self:
         """Save an empty classifier, and open it.
 
@@ -109,8 +110,10 @@ class Classifier:
             resolution: The side of the backbone's input in pixels; 0 is the weights' own.
             method: "hybrid" or "acm".
             keep_pictures: Store each taught picture, so that it can be shown and migrated.
+            crop: "whole" squeezes all of a picture into the square; "centre" keeps its middle.
         """
         chosen = {"backbone": backbone, "resolution": resolution, "method": method}
+        chosen["preprocessing.crop"] = crop
         encoder = creation.create(Workdir.open(directory), chosen, keep_pictures)
         classifier = cls(directory)
         classifier._encoder.backbone = encoder.backbone  # so that it is not loaded twice
@@ -208,16 +211,30 @@ class Classifier:
         with self._store.reading() as snapshot:
             return lookup.classes_never_learned(snapshot) if is_of_a_run else []
 
-    def samples(self, label: Label | None = None, newest: int = 0) -> list[Sample]:
+    def samples(
+        self, label: Label | None = None, newest: int = 0, before: int | None = None
+    ) -> list[Sample]:
         """Return the `id`, `label` and `path` of the samples, oldest first.
 
         Args:
             label: Only those of this class.
             newest: Only so many of the newest; 0 is all.
+            before: Only those with a smaller id.
         """
         with self._store.reading() as snapshot:
             ids = predictions.living_ids(snapshot, label)
+            ids = ids if before is None else ids[ids < before]
             return predictions.samples_of(snapshot, ids[-newest:] if newest else ids)
+
+    def labels_of(self, samples: ArrayLike | Encoded) -> list[Label | None]:
+        """Return the labels of `samples`: ids, or encoded pictures. None is not in the memory."""
+        with self._store.reading() as snapshot:
+            if isinstance(samples, Encoded):
+                ids = snapshot.memory.find_copies(samples.hashes)
+            else:
+                ids = self._store.checked_ids(samples)
+            found = predictions.samples_or_none(snapshot, ids)
+        return [each.label if each else None for each in found]
 
     def thumbnail(self, sample: int, side: int) -> bytes | None:
         """Return a JPEG of at most `side` pixels of a sample, or None if it has no picture."""
@@ -247,9 +264,11 @@ class Classifier:
     def explain(self, images: Pictures | Prepared, neighbours: int = 3) -> list[Prediction]:
         """Return a `Prediction` for each of the `images`, with that many `neighbours`."""
         shown = whole_number("neighbours", neighbours, 1)
-        encoded = self._encoder(images)
+        encoded, unrelated = self._encoder(images), self._encoder.unrelated
         with self._store.reading() as snapshot:
-            return predictions.explain(snapshot, encoded.embeddings, encoded.hashes, shown)
+            return predictions.explain(
+                snapshot, encoded.embeddings, encoded.hashes, shown, unrelated
+            )
 
     def prepare(self, files: Sequence[tuple[str, bytes]]) -> Prepared:
         """Decode and resize image `files`, each a name for messages and its bytes.
@@ -271,7 +290,7 @@ class Classifier:
         untaught = [
             answer
             for answer in self.predict_dataset(config)
-            if answer.prediction and not answer.is_taught
+            if answer.prediction and not answer.prediction.taught
         ]
         if not untaught:
             raise InputError(f"Every row of {config.data} is taught already, or broken.")
@@ -280,14 +299,18 @@ class Classifier:
         places = selection.worth_labelling(self._store, embeddings, predicted, count)
         return [untaught[place] for place in places]
 
-    def audit(self, min_doubt: float | None = None, newest: int = 0) -> list[Suspect]:
+    def audit(self, min_doubt: float | None = None) -> list[auditing.Suspect]:
         """Return the samples whose labels are probably wrong, the most doubtful first.
 
         Args:
             min_doubt: The least doubt to list, from 0 to 1; by default 0.9.
-            newest: Judge only so many of the newest samples; 0 is all.
         """
-        return find_suspects(self._store, MIN_DOUBT if min_doubt is None else min_doubt, newest)
+        least = auditing.MIN_DOUBT if min_doubt is None else min_doubt
+        return auditing.review(self._store, least).suspects
+
+    def review(self) -> auditing.Review:
+        """Return what `audit` does, and for each class how often it is taken for another."""
+        return auditing.review(self._store, auditing.MIN_DOUBT)
 
     # Changing.
 
@@ -344,6 +367,10 @@ class Classifier:
         """Give the samples with these `ids` another `label`, old or new. They keep their ids."""
         self._check_labels(label)
         self._store.relabel(ids, label)
+
+    def confirm(self, ids: ArrayLike, is_right: bool = True) -> None:
+        """Keep these samples out of `audit` while they keep their labels; or take that back."""
+        auditing.confirm(self._store, self._store.checked_ids(ids), is_right)
 
     def rename(self, old: Label, new: Label) -> None:
         """Call the class `old` by the name `new`. If there is such a class, the two are merged."""
@@ -503,6 +530,7 @@ class Classifier:
         is_own = self._store.directory is not None and self._store.directory.path == path
         with self._store.reading() as snapshot:
             metadata = Readings.of(snapshot).of_living(snapshot).to_metadata()
+            metadata |= auditing.confirmed_of_living(snapshot)
             if not (is_own and target.config.exists() and target.embedder.exists()):
                 self._encoder.write(target)
             if not (is_own and SPARE in snapshot.metadata):

@@ -21,7 +21,7 @@ from ocl_jax.models.pretrained import lasting_name
 from ocl_jax.workdir.setup import Resolved, Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
 
-_DEFAULT_METHOD = "hybrid"
+BACKBONE = "dinov2_small"
 _LEARNERS: dict[str, Any] = {"hybrid": Hybrid, "acm": ACM}
 RANKERS = {kind.__name__: kind.ranker_class for kind in (ACM, Hybrid)}  # by their stored name
 BACKBONE_KEYS = ("backbone", "resolution", "preprocessing", "precision")
@@ -44,9 +44,10 @@ def create(
         migrated_from: The directory of the classifier whose samples it is to get, if any.
     """
     config = configs.general_config()
-    configs.update(
-        config, {"method": _DEFAULT_METHOD, **chosen, "workdir": urls.shown(workdir.path)}
-    )
+    defaults = {"method": "hybrid", "backbone": BACKBONE}
+    if not chosen.get("preprocessing.resize"):  # which asks for the centre
+        defaults["preprocessing.crop"] = "whole"
+    configs.update(config, {**defaults, **chosen, "workdir": urls.shown(workdir.path)})
     config.cache_dir = urls.lasting(config.cache_dir)
     if configs.checked(config).method not in _LEARNERS:
         methods = " or ".join(_LEARNERS)
@@ -140,8 +141,8 @@ def _new_encoder(
 
     backbone = backbone_of(config, config.precision)
     settings["backbone"] = lasting_name(config.backbone)
-    if backbone.parameters and not is_scale_chosen:
-        # People teach class by class, which misleads an online scaler. A network needs none.
+    if not is_scale_chosen:
+        # People teach class by class, which misleads an online scaler. Pictures need none.
         settings["scale"] = False
     resolved = resolved.with_backbone(config.backbone, backbone)
     encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width))

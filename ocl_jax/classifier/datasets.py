@@ -37,7 +37,6 @@ class Answer(NamedTuple):
     name: str | int  # its path, or else its number
     prediction: Prediction | None = None
     embedding: np.ndarray | None = None
-    is_taught: bool = False
 
 
 def load_to_learn(config: ConfigDict) -> Dataset:
@@ -105,9 +104,10 @@ def predict(store: Store, encoder: Encoder, config: ConfigDict) -> Iterator[Answ
         embeddings, hashes = read(block[good])
         embeddings = checked_features(embeddings, store.options.dim)
         with store.reading() as snapshot:
-            is_taught = snapshot.memory.find_copies(hashes) >= 0
-            predicted = predictions.explain(snapshot, embeddings, hashes, _NEIGHBOURS)
-        answers = zip(predicted, embeddings, is_taught.tolist(), strict=True)
+            predicted = predictions.explain(
+                snapshot, embeddings, hashes, _NEIGHBOURS, encoder.unrelated
+            )
+        answers = zip(predicted, embeddings, strict=True)
         for name, row, has_answer in zip(_names(inputs, block), block.tolist(), good, strict=True):
             if extractor and not has_answer:
                 logging.warning("Skipped: %s", extraction.why_broken(extractor.images, row))

@@ -12,6 +12,7 @@ from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.prefetch import prefetched
 from ocl_jax.classifier import pictures
+from ocl_jax.classifier.abstract import abstract_pictures
 from ocl_jax.classifier.batches import Encoded, Prepared
 from ocl_jax.features.embedder import Embedder
 from ocl_jax.learners.knn.options import checked_features
@@ -94,6 +95,15 @@ class Encoder:
     def backbone(self) -> Backbone:
         """The frozen network, which is loaded on first use."""
         return self._checked_backbone(*self._backbone_source())
+
+    @functools.cached_property
+    def unrelated(self) -> np.ndarray | None:
+        """The embeddings of pictures that show nothing; None if it takes rows of features."""
+        if not self.takes_images:
+            return None
+        # One at a time, so that a lone prediction waits for no second shape to be compiled.
+        pixels = (self.backbone.preprocessing(each)[None] for each in abstract_pictures())
+        return self.embedder(np.concatenate([self.backbone(each) for each in pixels]))
 
     def cache_dir(self, given: str) -> str:
         """Return the feature cache to use: the `given` one, or else the classifier's own."""

@@ -15,6 +15,7 @@ from ocl_jax.classifier.picture_finder import PictureFinder
 from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.classifier.predictions import Sample, samples_of
 from ocl_jax.classifier.readings import Readings
+from ocl_jax.config import leaves
 from ocl_jax.learners.knn import erasure
 from ocl_jax.learners.knn.base import CONFIG_KEYS
 from ocl_jax.learners.knn.store import Store
@@ -178,4 +179,4 @@ def _carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
         keys.update(creation.BACKBONE_KEYS)
     if "backbone" in chosen or setup.data:  # a run's scaler is for its stream
         keys.remove("scale")
-    return {"method": method} | {key: setup.config[key] for key in keys}
+    return {"method": method} | dict(leaves({key: setup.config[key] for key in keys}))

@@ -17,6 +17,7 @@ from data_pipelines.io import images as image_files
 from data_pipelines.load import load, load_unlabelled
 from data_pipelines.options import DataOptions
 from data_pipelines.stream import Images
+from ocl_jax.classifier.batches import UPLOADED
 from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.config import order_of
 from ocl_jax.features.extraction import hash_of
@@ -83,7 +84,7 @@ class PictureFinder:
         images, rows = self._elsewhere
         if images and content in rows:
             yield _read(images, rows[content])
-        if path:
+        if path and not path.startswith(UPLOADED):
             yield _read(image_files.ImageFiles([path]), 0)
             for source in self.sources():
                 key = json.dumps(source)

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from ocl_jax.learners.knn.novelty import NEW
 from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.vocabulary import Label
 
@@ -47,32 +48,45 @@ class Prediction:
     """What a classifier makes of one picture.
 
     Args:
-        label: None if the memory is empty.
-        confidence: From 0 to 1.
+        label: The likeliest known class, also of a new thing. None if the memory is empty.
+        confidence: The chance that the label is right, allowing that it may be of no known class.
         neighbours: The nearest stored samples, nearest first.
-        novelty: From 0 to 1. About 5% of the pictures of known things are above 0.95.
+        novelty: From 0 to 1. Up to about 5% of the pictures of known things are above 0.95.
+        is_new: Whether it is probably of no known class, which is a novelty above 0.95.
+        taught: The sample that is this very picture, if it has been taught.
     """
 
     label: Label | None
     confidence: float
     neighbours: tuple[Neighbour, ...]
     novelty: float = 0.0
+    is_new: bool = False
+    taught: Sample | None = None
 
 
 def explain(
-    snapshot: Snapshot, embeddings: np.ndarray, hashes: np.ndarray, shown: int
+    snapshot: Snapshot,
+    embeddings: np.ndarray,
+    hashes: np.ndarray,
+    shown: int,
+    unrelated: np.ndarray | None = None,
 ) -> list[Prediction]:
-    """Return a prediction for each input, with its `shown` nearest samples."""
+    """Return a prediction for each input, as `BlockLoop.explain` does."""
     predictions = []
     for start in range(0, len(hashes), _MOST_AT_ONCE):
         rows = slice(start, start + _MOST_AT_ONCE)
-        found = snapshot.loop.explain(snapshot.state, embeddings[rows], hashes[rows], shown)
+        found = snapshot.loop.explain(
+            snapshot.state, embeddings[rows], hashes[rows], shown, unrelated
+        )
         codes, confidences, novelties, nearest = found
+        taught = samples_or_none(snapshot, snapshot.memory.find_copies(hashes[rows]))
         for row, code in enumerate(codes.tolist()):
             label = snapshot.vocabulary.names[code] if code >= 0 else None
             neighbours = _neighbours(snapshot, nearest.ids[row], nearest.similarities[row])
             confidence, novelty = float(confidences[row]), float(novelties[row])
-            predictions.append(Prediction(label, confidence, neighbours, novelty))
+            predictions.append(
+                Prediction(label, confidence, neighbours, novelty, novelty > NEW, taught[row])
+            )
     return predictions
 
 
@@ -88,6 +102,13 @@ def samples_of(snapshot: Snapshot, ids: np.ndarray) -> list[Sample]:
     """Return the samples that have these `ids`."""
     pairs = zip(ids.tolist(), snapshot.labels_of(ids).tolist(), strict=True)
     return [Sample(sample, label, snapshot.paths[sample]) for sample, label in pairs]
+
+
+def samples_or_none(snapshot: Snapshot, ids: np.ndarray) -> list[Sample | None]:
+    """Return the same, with None for the id -1 and for a forgotten sample."""
+    asked = ids[ids >= 0]
+    found = {each.id: each for each in samples_of(snapshot, asked[snapshot.log.alive[asked]])}
+    return [found.get(sample) for sample in ids.tolist()]
 
 
 def _neighbours(

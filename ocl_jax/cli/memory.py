@@ -4,6 +4,7 @@ import argparse
 import csv
 import itertools
 import os
+import secrets
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -83,10 +84,9 @@ def add_commands(commands: Any) -> None:
 
     parser = add("serve", _serve, "Serve a classifier over HTTP, with a page to teach it from.")
     parser.add_argument("--port", type=int, default=8000, help="Default: 8000; 0 is any free one.")
+    parser.add_argument("--host", default="127.0.0.1", help="Default: 127.0.0.1.")
     parser.add_argument(
-        "--host",
-        default="127.0.0.1",
-        help="Default: 127.0.0.1. Any but a loopback address needs a token in OCL_JAX_TOKEN.",
+        "--no_token", action="store_true", help="Let every user of this machine in. Loopback only."
     )
     parser.add_argument(
         "--read_only", action="store_true", help="Refuse changes, and follow a writer's saves."
@@ -103,7 +103,9 @@ def add_commands(commands: Any) -> None:
 
 def _add_settings(parser: argparse.ArgumentParser) -> Any:
     group: Any = parser.add_argument_group("a new classifier")
-    arguments.add_flags(group, ("backbone", "resolution", "precision", "capacity"))
+    backbones = "dinov2_small, the default; another short name, a hub name, or a file of weights."
+    arguments.add_shorthand(group, "backbone", "backbone", backbones)
+    arguments.add_flags(group, ("resolution", "precision", "capacity"))
     arguments.add_shorthand(group, "method", "method", "hybrid, the default, or acm.")
     return group
 
@@ -294,7 +296,10 @@ def _serve(flags: argparse.Namespace) -> None:
     from ocl_jax.classifier.classifier import Classifier
 
     config, chosen = _config(flags, *_SETTINGS)
-    token = os.environ.get("OCL_JAX_TOKEN", "")
+    own_token = os.environ.get("OCL_JAX_TOKEN", "")
+    if own_token and flags.no_token:
+        raise InputError("OCL_JAX_TOKEN is set, and --no_token would ignore it. Leave one out.")
+    token = "" if flags.no_token else own_token or secrets.token_hex(24)
     with launch.listen(flags.host, flags.port, token) as listener:
         if flags.read_only:
             classifier = _open(config, read_only=True)
@@ -307,7 +312,7 @@ def _serve(flags: argparse.Namespace) -> None:
             classifier.keep_pictures()
         elif flags.keep_pictures is False and classifier.keeps_pictures:
             raise InputError("This classifier keeps its pictures. Leave --no-keep_pictures out.")
-        launch.serve(classifier, listener, token)
+        launch.serve(classifier, listener, token, prints_token=token != own_token)
 
 
 def _check(flags: argparse.Namespace) -> None:

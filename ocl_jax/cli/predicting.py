@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ocl_jax.classifier.predictions import Prediction
 
 _NEAREST = ("id", "label", "similarity", "path")
-_COLUMNS = ("label", "confidence", *(f"nearest_{each}" for each in _NEAREST), "novelty")
+_COLUMNS = ("label", "confidence", *(f"nearest_{each}" for each in _NEAREST), "novelty", "is_new")
 _FRAMES_AT_ONCE = 32
 _CONFUSIONS_SHOWN = 10
 
@@ -39,7 +39,7 @@ def add_commands(commands: Any) -> None:
         "--max_novelty",
         type=float,
         default=1.0,
-        help="Give no label above this, from 0 to 1. 0.95 turns away about 5%% of known things.",
+        help="Give no label above this, from 0 to 1. 0.95 turns away whatever is new.",
     )
     parser.add_argument(
         "--every",
@@ -115,8 +115,8 @@ def _predict_data(classifier: "Classifier", config: ConfigDict, flags: argparse.
     taught = []
 
     def rows() -> Iterator[list[object]]:
-        for name, prediction, _, is_taught in classifier.predict_dataset(config):
-            if is_taught:
+        for name, prediction, _ in classifier.predict_dataset(config):
+            if prediction and prediction.taught:
                 taught.append(name)
             elif prediction and name in truth:
                 label = _label(prediction, flags)
@@ -179,14 +179,20 @@ def _cells(prediction: "Prediction | None", flags: argparse.Namespace) -> list[o
     for near in prediction.neighbours[:1]:
         nearest = [near.id, near.label, round(near.similarity, 4), near.path]
     confidence, novelty = round(prediction.confidence, 4), round(prediction.novelty, 4)
-    return [_label(prediction, flags), confidence, *nearest, novelty]
+    return [
+        _label(prediction, flags),
+        confidence,
+        *nearest,
+        novelty,
+        str(prediction.is_new).lower(),
+    ]
 
 
 def _print_prediction(path: str, prediction: "Prediction", flags: argparse.Namespace) -> None:
     label = _label(prediction, flags)
-    lines = [
-        f"{path}: {'none' if label is None else label} (confidence {prediction.confidence:.2f})"
-    ]
+    answer = f"{'none' if label is None else label} (confidence {prediction.confidence:.2f})"
+    is_new = prediction.is_new and prediction.neighbours
+    lines = [f"{path}: something new; the closest is {answer}" if is_new else f"{path}: {answer}"]
     for near in prediction.neighbours:
         lines += [f"  {near.similarity:5.2f}  {near.label}  id {near.id}  {near.path}".rstrip()]
     print(*map(printable, lines), f"  novelty {prediction.novelty:.2f}", sep="\n")

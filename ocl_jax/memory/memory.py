@@ -136,6 +136,11 @@ class Memory:
             np.where(is_copy, -1, found.ids), np.where(is_copy, -np.inf, found.similarities)
         )
 
+    def distances_among(self, ids: np.ndarray) -> np.ndarray:
+        """Return 1 - similarity for each pair of the stored samples `ids`."""
+        vectors = self.log.take_vectors(ids).astype(np.float32)
+        return 1 - neighbours.similarities(vectors, vectors, self._metric)
+
     def find_copies(self, hashes: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
         """Return the newest living id that has each hash, or -1 if the input is not known.
 

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,12 +20,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from data_pipelines.base.errors import InputError
 from ocl_jax.classifier.classifier import Classifier
 from ocl_jax.classifier.predictions import Prediction, Sample
-from ocl_jax.server import limits, schemas
+from ocl_jax.server import changes, limits, schemas
 from ocl_jax.server.guard import TOO_LARGE, Guard
 from ocl_jax.server.service import Service, Upload
 
 _PAGE = Path(__file__).with_name("page")
-_MOST_AUDITED = 512  # the newest; `ocl-jax audit` takes them all
 
 
 def build(service: Service, token: str) -> ASGIApp:
@@ -52,6 +52,7 @@ async def _service(request: Request) -> Service:
 
 
 Served = Annotated[Service, Depends(_service)]
+Texts = Annotated[list[schemas.Text], Form()]
 _reading, _changing = APIRouter(), APIRouter()
 
 
@@ -69,14 +70,23 @@ async def predict(service: Served, images: list[UploadFile]) -> Response:
 
 @_changing.post("/learn")
 async def learn(
-    service: Served, images: list[UploadFile], label: Annotated[list[schemas.Text], Form()]
+    service: Served,
+    images: list[UploadFile],
+    label: Texts,
+    expected: Texts = [],  # noqa: B006 (FastAPI copies it)
+    keep_names: Annotated[bool, Form()] = False,
 ) -> list[schemas.Learned]:
-    """Learn the `images`, under one `label` for all or one each. A known image takes the label."""
-    if len(label) not in (1, len(images)):
-        raise InputError(
-            f"{len(images)} images came with {len(label)} labels. Give 1, or one each."
-        )
-    taught = await service.learn(await _read(images), label * (len(images) // len(label)))
+    """Learn the `images`, under one `label` for all or one each. A known image takes the label.
+
+    `expected` gives their present labels in the same way, with "" for an image that is not taught.
+    With `keep_names`, each file's name becomes its sample's path, after "upload:".
+    """
+    labels = changes.for_each(label, len(images), "labels")
+    uploads = await _read(images)
+    encoded = await service.encode(uploads)
+    if keep_names:
+        encoded = encoded.uploaded_as([upload.name for upload in uploads])
+    taught = await service.change(partial(changes.learn, encoded, labels, expected))
     pairs = zip(taught.ids.tolist(), taught.outcomes, strict=True)
     return [schemas.Learned(id=sample, outcome=outcome) for sample, outcome in pairs]
 
@@ -84,28 +94,25 @@ async def learn(
 @_changing.post("/relabel")
 async def relabel(service: Served, body: schemas.Relabelling) -> schemas.Changed:
     """Give the samples in the `body` another label, old or new."""
+    return await _change(service, partial(changes.relabel, body))
 
-    def change(classifier: Classifier) -> None:
-        classifier.relabel(body.ids, classifier.parse_label(body.label))
 
-    return await _change(service, change)
+@_changing.post("/confirm")
+async def confirm(service: Served, body: schemas.Confirming) -> schemas.Changed:
+    """Keep the samples in the `body` out of the suspects, for as long as they keep their labels."""
+    return await _change(service, partial(changes.confirm, body))
 
 
 @_changing.post("/rename")
 async def rename(service: Served, body: schemas.Renaming) -> schemas.Changed:
     """Rename the class in the `body`, or merge it into another."""
-
-    def change(classifier: Classifier) -> None:
-        old = classifier.parse_label(body.old, must_exist=True)
-        classifier.rename(old, classifier.parse_label(body.new))
-
-    return await _change(service, change)
+    return await _change(service, partial(changes.rename, body))
 
 
 @_changing.post("/forget")
 async def forget(service: Served, body: schemas.Forgetting) -> schemas.Changed:
-    """Forget the samples in the `body`, and erase them."""
-    return await _change(service, lambda classifier: classifier.forget(body.ids))
+    """Forget the samples or the class in the `body`, and erase them."""
+    return await _change(service, partial(changes.forget, body))
 
 
 @_reading.get("/classes")
@@ -119,26 +126,34 @@ def samples(
     service: Served,
     label: str | None = None,
     limit: Annotated[int, Query(ge=1, le=limits.IDS)] = 100,
+    before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
 ) -> Response:
-    """The newest samples, up to the `limit`: of any class, or of that with the `label`."""
+    """The newest samples, of any class or of that with the `label`, whose ids are `before` one."""
     classifier = service.classifier
     known = None if label is None else classifier.parse_label(label, must_exist=True)
-    return _with_paths(classifier.samples(known, newest=limit)[::-1])
+    return _with_paths(classifier.samples(known, limit, before)[::-1])
 
 
 @_reading.get("/samples/{sample}/thumbnail", response_class=Response)
-async def thumbnail(service: Served, sample: int) -> Response:
-    """A small JPEG of the `sample`, if its picture is kept or is still where it was taught from."""
-    if (data := await service.thumbnail(sample)) is None:
+async def thumbnail(
+    service: Served, sample: int, side: Annotated[int, Query(ge=16, le=limits.SIDE)] = 192
+) -> Response:
+    """A JPEG of the `sample`, if its picture is kept or is still where it was taught from."""
+    if (data := await service.thumbnail(sample, side)) is None:
         raise HTTPException(404, f"There is no picture of sample {sample}.")
     return Response(data, media_type="image/jpeg")
 
 
-@_reading.get("/suspects")
-def suspects(service: Served) -> list[schemas.Doubted]:
-    """The labels that are probably wrong, among the newest 512 samples."""
-    found = service.classifier.audit(newest=_MOST_AUDITED)
-    return [schemas.Doubted(**suspect._asdict()) for suspect in found]
+@_reading.get("/suspects", response_model=list[schemas.Doubted])
+async def suspects(service: Served) -> Response:
+    """The labels that are probably wrong, the most doubtful first."""
+    return _with_paths([each._asdict() for each in (await service.review()).suspects])
+
+
+@_reading.get("/strengths")
+async def strengths(service: Served) -> list[schemas.Strength]:
+    """How well each class is told from the others."""
+    return [schemas.Strength(**each._asdict()) for each in (await service.review()).classes]
 
 
 @_reading.get("/status")
@@ -152,6 +167,7 @@ def status(service: Served) -> schemas.Status:
         recent_accuracy=score.recent_accuracy,
         checkpoint=service.classifier.checkpoint,
         read_only=service.classifier.read_only,
+        is_stale=bool(service.problem),
     )
 
 
@@ -177,7 +193,7 @@ async def _read(images: list[UploadFile]) -> list[Upload]:
     return [Upload(image.filename or "The image", await image.read()) for image in images]
 
 
-def _with_paths(items: list[Prediction] | list[Sample]) -> Response:
+def _with_paths(items: list[Any]) -> Response:
     """Return `items` as JSON. A path need not be UTF-8, and FastAPI's encoder would then fail."""
     return Response(json.dumps(items, default=vars), media_type="application/json")
 
@@ -193,7 +209,9 @@ async def _refuse_if_read_only(service: Served) -> None:
 
 
 async def _bad_input(request: Request, error: Exception) -> Response:
-    return JSONResponse({"detail": str(error)}, 400)
+    return JSONResponse(
+        {"detail": str(error)}, 412 if isinstance(error, changes.OutdatedError) else 400
+    )
 
 
 async def _too_large(request: Request, error: Exception) -> Response:

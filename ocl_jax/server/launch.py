@@ -19,7 +19,7 @@ _MAKE_A_TOKEN = "Set OCL_JAX_TOKEN to a secret, such as the output of `openssl r
 def listen(host: str, port: int, token: str) -> socket.socket:
     """Return a socket at `host` and `port`. Any but a loopback address needs a `token`."""
     if not token and not is_loopback(host):
-        raise InputError(f"Other machines could reach --host={host}. {_MAKE_A_TOKEN}")
+        raise InputError(f"Other machines could reach --host={host}. Leave --no_token out.")
     if token and not re.fullmatch(r"[!-~]{16,}", token):
         raise InputError(f"A token is 16 or more ASCII characters, with no space. {_MAKE_A_TOKEN}")
     if not 0 <= port <= 65_535:
@@ -35,8 +35,11 @@ def listen(host: str, port: int, token: str) -> socket.socket:
     return listener
 
 
-def serve(classifier: Classifier, listener: socket.socket, token: str) -> None:
-    """Serve `classifier` on `listener` to those with the `token`, until SIGTERM or Ctrl-C."""
+def serve(classifier: Classifier, listener: socket.socket, token: str, prints_token: bool) -> None:
+    """Serve `classifier` on `listener` to those with the `token`, until SIGTERM or Ctrl-C.
+
+    With `prints_token`, the printed link carries it, in the part that a browser never sends.
+    """
     # uvicorn answers the requests in hand, and then raises the signal again.
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -52,7 +55,8 @@ def serve(classifier: Classifier, listener: socket.socket, token: str) -> None:
                 timeout_graceful_shutdown=limits.UPLOAD_SECONDS,
             )
             host, port = listener.getsockname()[:2]
-            print(f"http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+            link = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            print(f"{link}/#token={token}" if prints_token else link, flush=True)
             uvicorn.Server(config).run([listener])
     finally:
         signal.signal(signal.SIGTERM, usual)

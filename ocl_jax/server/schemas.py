@@ -10,20 +10,40 @@ from ocl_jax.server import limits
 Text = Annotated[str, Field(max_length=LABEL_CHARACTERS, pattern=f"^[^{CONTROL_CHARACTERS}]*$")]
 # A memory whose labels are numbers gives them as numbers, so they must be taken back.
 GivenLabel = Annotated[Text, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
-Ids = Annotated[
-    list[Annotated[StrictInt, Field(ge=0, lt=2**63)]], Field(min_length=1, max_length=limits.IDS)
-]
+Count = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+Ids = Annotated[list[Count], Field(min_length=1, max_length=limits.IDS)]
 
 
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Relabelling(_Request):
+class _OfSamples(_Request):
+    expected: list[GivenLabel] | None = Field(
+        None, max_length=limits.IDS, description="Their present labels: one for all, or one each."
+    )
+
+
+class Relabelling(_OfSamples):
     """Samples, and the label that they get."""
 
     ids: Ids
     label: GivenLabel
+
+
+class Confirming(_OfSamples):
+    """Samples whose labels a person has checked. Without `is_right`, that is taken back."""
+
+    ids: Ids
+    is_right: bool = True
+
+
+class Forgetting(_OfSamples):
+    """Samples to forget: those with these `ids`, or all of a class, which has `expected_count`."""
+
+    ids: Ids | None = None
+    label: GivenLabel | None = None
+    expected_count: Count | None = None
 
 
 class Renaming(_Request):
@@ -31,12 +51,9 @@ class Renaming(_Request):
 
     old: GivenLabel
     new: GivenLabel
-
-
-class Forgetting(_Request):
-    """Samples to forget."""
-
-    ids: Ids
+    expected_counts: tuple[Count, Count] | None = Field(
+        None, description="The samples of `old` and of `new`, which has 0 if it is no class."
+    )
 
 
 class Learned(BaseModel):
@@ -68,6 +85,7 @@ class Status(BaseModel):
     recent_accuracy: float | None
     checkpoint: int
     read_only: bool
+    is_stale: bool = Field(description="Whether a newer save cannot be read.")
 
 
 class Doubted(BaseModel):
@@ -77,3 +95,12 @@ class Doubted(BaseModel):
     label: str | int
     suggestion: str | int
     doubt: float
+    path: str
+
+
+class Strength(BaseModel):
+    """The share of a class that is recognised when left out, and the class that takes the most."""
+
+    label: str | int
+    recall: float | None
+    taken_for: str | int | None

@@ -17,10 +17,10 @@ from starlette.exceptions import HTTPException
 
 from data_pipelines.base.errors import InputError, NotErasedError
 from data_pipelines.io.images import FORMATS
-from ocl_jax.classifier.batches import Prepared
+from ocl_jax.classifier.auditing import Review
+from ocl_jax.classifier.batches import Encoded, Prepared
 from ocl_jax.classifier.classifier import Classifier, NotSavedError
 from ocl_jax.classifier.predictions import Prediction
-from ocl_jax.classifier.teaching import Taught
 from ocl_jax.server import limits
 from ocl_jax.server.batching import Batcher
 from ocl_jax.server.metrics import Metrics
@@ -28,7 +28,6 @@ from ocl_jax.server.metrics import Metrics
 NEIGHBOURS = 5
 _PATIENCE = 0.02  # seconds; see `Batcher`
 _FOLLOW_SECONDS = 0.5
-_THUMBNAIL = 192
 
 
 class Upload(NamedTuple):
@@ -57,6 +56,8 @@ class Service:
         self._changed: Classifier | None = None  # the second object, once it is needed
         self._saving = threading.RLock()  # a save may be withdrawn until it has returned
         self._decoders = ThreadPoolExecutor(os.cpu_count())
+        self._reviewer = ThreadPoolExecutor(1)
+        self._review: tuple[int, Review] | None = None  # after the number of its save
         # The memory's part of a batch takes one core, so a second batch keeps the others busy.
         self._predictors = [Batcher(self._predict, _PATIENCE) for _ in range(2)]
         self._writer = Batcher(self._commit)
@@ -68,6 +69,7 @@ class Service:
         """Finish what was handed in, and stop."""
         self._closed.set()
         self._decoders.shutdown()
+        self._reviewer.shutdown(cancel_futures=True)
         for predictor in self._predictors:
             predictor.close()
         self._writer.close()
@@ -78,23 +80,28 @@ class Service:
         prepared = await self._decoded(self._prepare, uploads)
         return await min(self._predictors, key=lambda each: each.unanswered)(prepared)
 
-    async def learn(self, uploads: Sequence[Upload], labels: Sequence[str]) -> Taught:
-        """Durably learn the `uploads` under their `labels`, of which there is one for each."""
+    async def encode(self, uploads: Sequence[Upload]) -> Encoded:
+        """Return the `uploads` as `Classifier.teach` takes them."""
         prepared = await self._decoded(self._prepare, uploads)
-        encoded = await asyncio.to_thread(self.classifier.encode, prepared)
-
-        def teach(classifier: Classifier) -> Taught:
-            return classifier.teach(encoded, [classifier.parse_label(text) for text in labels])
-
-        return await self.change(teach)
+        return await asyncio.to_thread(self.classifier.encode, prepared)
 
     async def change(self, function: Callable[[Classifier], Any]) -> Any:
         """Return what `function` does, once the change that it makes to a classifier is saved."""
         return await self._writer(function)
 
-    async def thumbnail(self, sample: int) -> bytes | None:
-        """Return a small JPEG of a living `sample`'s picture, if that can be found."""
-        return await self._decoded(self.classifier.thumbnail, sample, _THUMBNAIL)
+    async def thumbnail(self, sample: int, side: int) -> bytes | None:
+        """Return a JPEG of a living `sample`'s picture, if that can be found."""
+        return await self._decoded(self.classifier.thumbnail, sample, side)
+
+    async def review(self) -> Review:
+        """Return the review of the last save. It is made once, however many ask."""
+        return await asyncio.wrap_future(self._reviewer.submit(self._latest_review))
+
+    def _latest_review(self) -> Review:
+        checkpoint = self.classifier.checkpoint
+        if self._review is None or self._review[0] != checkpoint:
+            self._review = checkpoint, self.classifier.review()
+        return self._review[1]
 
     async def _decoded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` in a decoding thread. One a core bounds the RAM of full-size pixels."""

@@ -136,7 +136,7 @@ def test_predict_scores_labelled_data_and_turns_novelties_away(cli, photos, pain
     ]
     Image.fromarray(np.uint8(np.indices((4, 4, 3)).sum(axis=0) % 2 * 255)).save("odd.png")
     Path("new.csv").write_text("\n".join(["path,label", *rows, "odd.png,odd", "14.png,green"]))
-    result = cli("predict --workdir=w --data=new.csv --max_novelty=0.95")
+    result = cli("predict --workdir=w --data=new.csv --max_novelty=0.99")
     assert [row["label"] for row in result.rows] == ["red"] * 4 + ["", "green"]
     assert "Accuracy: 60.0%, 3 of 5" in result.err and "1  green as red" in result.err
     assert "1 got no label" in result.err and "1 rows have been taught" in result.err

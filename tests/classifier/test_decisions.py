@@ -137,11 +137,11 @@ OTHER_SETTINGS = {
     "metric": "euclidean",
     "eviction": "balanced",
     "memory": "scan",
-    "scale": False,
+    "scale": True,
     "exact_match": False,
     "seed": 1,
     "index.block": 64,
-    "preprocessing.crop": "whole",
+    "preprocessing.crop": "centre",
 }
 
 

@@ -139,7 +139,7 @@ def test_recent_labels_count_for_the_next_sample_alone():
     assert online > 0.88 and repeats[0] > 0.8 and max(repeats[32], repeats[None]) < 0.35
     rows = features[1500:1540]
     assert (hybrid.predict_proba(rows) == hybrid.predict_proba(rows, None)).all()
-    assert [hybrid.predict(row)[0] for row in rows] == hybrid.predict(rows, 0).tolist()
+    assert [hybrid.predict(row)[0] for row in rows] == hybrid.predict(rows).tolist()
 
 
 def wide_classes(shots, classes=20):
@@ -170,6 +170,21 @@ def test_a_class_of_one_sample_takes_its_near_copy_and_little_else(shots):
     assert (hybrid.predict(queries) == 20).mean() < 0.02
     hybrid.learn(queries[0], 21)
     assert hybrid.predict([new + 0.02, queries[0] + 0.02]).tolist() == [20, 21]
+
+
+def test_a_large_class_takes_little_from_small_ones():
+    rng, accuracies = np.random.default_rng(0), []
+    for _ in range(20):
+        labels = np.repeat([0, 1, 2, 0, 1], [3, 3, 40, 20, 20])
+        # Classes that vary along a few shared axes, as photos do with their light and background.
+        variation = rng.normal(size=(86, 8)) @ rng.normal(size=(8, 128)) / 4
+        rows = rng.normal(size=(3, 128))[labels] + variation + 1.8 * rng.normal(size=(86, 128))
+        hybrid = Hybrid(128, scale=False)
+        for taught in (slice(6), slice(6, 46)):
+            hybrid.learn(rows[taught], labels[taught])
+            accuracies.append((hybrid.predict(rows[46:]) == labels[46:]).mean())
+    before, after = np.reshape(accuracies, (-1, 2)).mean(axis=0)
+    assert after > before - 0.05 > 0.85
 
 
 def test_columns_in_any_units_and_an_outlier_leave_the_ridge_sound():

@@ -99,7 +99,7 @@ def in_a_process(tmp_path, wait_for):
 
     def start():
         line = ["serve", f"--workdir={tmp_path / 'w'}", f"--port={port}"]
-        line += ["--backbone=pixels", "--resolution=4"]
+        line += ["--backbone=pixels", "--resolution=4", "--no_token"]
         processes.append(context.Process(target=main, args=(line,)))
         processes[-1].start()
         wait_for(is_up)

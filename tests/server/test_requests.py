@@ -4,6 +4,9 @@ import errno
 import http.client
 import io
 import os
+import re
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +16,7 @@ from PIL import Image
 from ocl_jax import Classifier
 from ocl_jax.cli.main import main
 from ocl_jax.storage import checkpoints
+from tests.server.conftest import Client
 
 pytestmark = pytest.mark.needs("fastapi")
 
@@ -70,6 +74,46 @@ def test_a_photo_taught_from_a_file_is_shown_until_the_file_changes(in_a_thread,
     assert client.get("/samples/0/thumbnail").ok
     path.write_bytes(picture("green"))
     assert client.get("/samples/0/thumbnail").status_code == 404
+
+
+def test_a_change_is_refused_unless_things_are_as_it_expects(in_a_thread, classifier, picture):
+    photos = [picture("red") for _ in range(3)]
+    classifier.learn(photos, ["red", "red", "rose"])
+    client = in_a_thread(classifier)
+
+    def learn(photo, **fields):
+        return client.post("/learn", files={"images": photo}, data={"label": "pink", **fields})
+
+    for answer in [
+        learn(photos[0], expected=""),
+        learn(picture("red"), expected="red"),
+        client.post("/relabel", json={"ids": [0, 2], "label": "pink", "expected": ["red"]}),
+        client.post("/confirm", json={"ids": [2], "expected": ["red"]}),
+        client.post("/forget", json={"ids": [1, 2], "expected": ["red", "red"]}),
+        client.post("/forget", json={"label": "red", "expected_count": 1}),
+        client.post("/rename", json={"old": "red", "new": "rose", "expected_counts": [2, 0]}),
+    ]:
+        assert answer.status_code == 412 and "nothing was changed" in answer.json()["detail"]
+    assert client.get("/classes").json() == {"red": 2, "rose": 1}
+    for _ in range(2):  # as when the first answer is lost
+        assert learn(photos[0], expected="red").ok
+        assert client.post("/forget", json={"ids": [2], "expected": ["rose"]}).ok
+        assert client.post("/forget", json={"label": "red"}).ok
+    assert client.get("/classes").json() == {"pink": 1}
+    for body in ({}, {"ids": [0], "label": "pink"}, {"label": "none"}):
+        assert client.post("/forget", json=body).status_code == 400
+
+
+def test_samples_are_paged_and_answers_say_what_is_new(in_a_thread, picture, tmp_path):
+    classifier = Classifier.create(tmp_path / "w", "pixels", 8)
+    photos = [picture("red") for _ in range(5)]
+    classifier.learn(photos, "red")
+    client = in_a_thread(classifier)
+    pages = (client.get(f"/samples?limit=2&before={before}").json() for before in (9, 3, 1, 0))
+    assert [[each["id"] for each in page] for page in pages] == [[4, 3], [2, 1], [0], []]
+    found = client.send_images("/predict", photos[1], picture("red"), picture("blue")).json()
+    assert [each["is_new"] for each in found] == [False, False, True]
+    assert [each["taught"] for each in found] == [{"id": 1, "label": "red", "path": ""}, None, None]
 
 
 def test_clients_share_batches_and_saves(in_a_thread, classifier, picture, wait_for, monkeypatch):
@@ -207,11 +251,34 @@ def test_other_sites_and_strangers_are_refused(in_a_thread, classifier, picture)
     assert [guarded.get(path).status_code for path in paths] == [200, 200, 401, 401, 401]
 
 
-@pytest.mark.parametrize("token", ["", "short"])
-def test_another_address_needs_a_token(token, tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize(
+    ("token", "flags", "remedy"),
+    [
+        ("", ["--no_token"], "--no_token"),
+        ("short", [], "OCL_JAX_TOKEN"),
+        (TOKEN, ["--no_token"], "one out"),
+    ],
+)
+def test_another_address_needs_a_token(token, flags, remedy, tmp_path, capsys, monkeypatch):
     from ocl_jax.server import launch
 
     monkeypatch.setattr(launch.socket, "create_server", None)  # nothing may be bound
     monkeypatch.setenv("OCL_JAX_TOKEN", token)
-    assert main(["serve", f"--workdir={tmp_path / 'w'}", "--host=0.0.0.0"]) == 2
-    assert "OCL_JAX_TOKEN" in capsys.readouterr().err and not (tmp_path / "w").exists()
+    assert main(["serve", f"--workdir={tmp_path / 'w'}", "--host=0.0.0.0", *flags]) == 2
+    assert remedy in capsys.readouterr().err and not (tmp_path / "w").exists()
+
+
+@pytest.mark.slow
+def test_by_default_only_the_printed_link_lets_anyone_in(classifier, tmp_path, monkeypatch):
+    monkeypatch.delenv("OCL_JAX_TOKEN", raising=False)
+    command = [sys.executable, "-m", "ocl_jax.cli.main", "serve", f"--workdir={tmp_path / 'w'}"]
+    with subprocess.Popen([*command, "--port=0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = re.fullmatch(
+                r"http://127.0.0.1:(\d+)/#token=(\w{32,})\n", server.stdout.readline()
+            )
+            client, bearer = Client(link[1]), {"Authorization": f"Bearer {link[2]}"}
+            assert client.get("/classes").status_code == 401
+            assert client.get("/classes", headers=bearer).json() == {}
+        finally:
+            server.terminate()

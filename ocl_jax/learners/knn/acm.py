@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ocl_jax.learners.base import Ranking, State
+from ocl_jax.learners.knn import platt
 from ocl_jax.learners.knn.base import CONFIG_KEYS, Directory, MemoryLearner
+from ocl_jax.learners.knn.near_copies import LeftOut, Nearest
 from ocl_jax.learners.knn.options import Options, checked_k
 from ocl_jax.learners.knn.ranker import History, Queries, Ranker
 from ocl_jax.learners.method import Entry
 from ocl_jax.learners.voting import vote
-from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
-from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.memory.search_width import checked_share
 
 CANDIDATES = tuple(2**power for power in range(10))  # for k
@@ -28,7 +28,6 @@ _RUNNERS_UP = 16  # neighbours that fill a ranking, however few of them vote
 _REMEMBERED_TRIALS = 1024
 _ALL_REPLAYED_UNTIL = 512
 _TOLERANCE = 0.002  # a larger k is slower, so it must win by this much
-_TEMPERATURE = 0.05  # of the confidence
 
 
 class Trials(NamedTuple):
@@ -62,14 +61,10 @@ class Vote(Ranker):
     ) -> Ranking:
         return vote(memory.log.labels_of(queries.found.ids), self.voters(state), top)
 
-    def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
-        """Return the predicted class's share of the neighbours, weighted by similarity.
-
-        Its share of the votes would be useless, since that is always 1 when k = 1.
-        """
-        weights = np.exp((found.similarities - found.similarities[:, :1]) / _TEMPERATURE)
-        agrees = log.labels_of(found.ids) == ranking.classes[:, :1]
-        return (weights * agrees).sum(axis=1) / weights.sum(axis=1)
+    def confidence(
+        self, state: Trials, ranking: Ranking, nearest: Nearest, left_out: LeftOut
+    ) -> np.ndarray:
+        return platt.chances(nearest, ranking.classes[:, 0], left_out, self.voters(state))
 
     def tune(self, state: Trials, history: History, block: range) -> Trials:
         """Replay some of the block's steps, and count the hits of every candidate k."""

@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from ocl_jax.learners.base import TOP, Block, Cost, Learner, Ranking, State, Tas
 from ocl_jax.learners.knn.block_loop import BlockLoop
 from ocl_jax.learners.knn.defaults import metric_for
 from ocl_jax.learners.knn.directory import MemoryDirectory
+from ocl_jax.learners.knn.novelty import NEW
 from ocl_jax.learners.knn.options import Options, checked_features
 from ocl_jax.learners.knn.ranker import Ranker
 from ocl_jax.learners.knn.snapshot import Snapshot
@@ -26,7 +27,7 @@ from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.neighbours import Neighbours
 
 Directory = str | os.PathLike[str]
-Horizon = int | Literal["auto"] | None
+_MOST_EXPLAINED = 1024  # at a time
 
 # The keys of a run's config that are arguments of both ACM and Hybrid.
 CONFIG_KEYS = (
@@ -136,27 +137,38 @@ class MemoryLearner(Learner):
         """
         return self.store.learn(checked_features(features, self.dim), labels)
 
-    def predict(self, features: ArrayLike, horizon: Horizon = "auto") -> np.ndarray:
+    def predict(self, features: ArrayLike, horizon: int | None = None) -> np.ndarray:
         """Return one label a row. With nothing to go on, that is None, or -1 among integers.
 
         Args:
             features: (rows, dim) real numbers, or one flat row.
-            horizon: When the rows come, which only Hybrid heeds. 0 is next in the stream, and None
-                is at no particular time. "auto" takes one row as next, and several as of no time.
+            horizon: When the rows come, which only Hybrid heeds. None is at no particular time.
+                0 is next in the stream, so that recent labels count.
         """
         rows = checked_features(features, self.dim)
         with self.store.reading() as snapshot:
-            return snapshot.predict(rows, hash_rows(rows), resolved_horizon(horizon, len(rows)))
+            return snapshot.predict(rows, hash_rows(rows), horizon)
 
     def novelty(self, features: ArrayLike) -> np.ndarray:
-        """Return how unlike the memory each row is, from 0 to 1. About 5% of known ones pass 0.95.
+        """Return how unlike the memory each row is, from 0 to 1. Few known ones pass 0.95.
 
         Args:
             features: (rows, dim) real numbers, or one flat row.
         """
         rows = checked_features(features, self.dim)
+        parts = np.array_split(rows, len(rows) // _MOST_EXPLAINED + 1)
         with self.store.reading() as snapshot:
-            return snapshot.loop.novelty(snapshot.state, rows, hash_rows(rows))
+            loop, state = snapshot.loop, snapshot.state
+            found = [loop.explain(state, part, hash_rows(part), shown=0) for part in parts]
+        return np.concatenate([each.novelties for each in found])
+
+    def is_new(self, features: ArrayLike) -> np.ndarray:
+        """Tell for each row whether it is probably of no known class: its novelty is above 0.95.
+
+        Args:
+            features: (rows, dim) real numbers, or one flat row.
+        """
+        return self.novelty(features) > NEW
 
     def neighbours(self, features: ArrayLike, k: int = 16) -> Neighbours:
         """Return the ids and similarities of each row's nearest samples, nearest first.
@@ -250,10 +262,3 @@ class MemoryLearner(Learner):
 
 def as_path(directory: Directory | None) -> Path | None:
     return None if directory is None else Path(directory)
-
-
-def resolved_horizon(horizon: Horizon, rows: int) -> int | None:
-    """Resolve "auto": one row is next in the stream, but several rows cannot all be."""
-    if horizon == "auto":
-        return 0 if rows <= 1 else None
-    return horizon

@@ -15,6 +15,7 @@ import numpy as np
 from ocl_jax.learners.base import NONE, TOP, Cost, Ranking, State
 from ocl_jax.learners.knn import capacity, novelty
 from ocl_jax.learners.knn.device_pipeline import DevicePipeline, Piece, ScaledPiece
+from ocl_jax.learners.knn.near_copies import Nearest
 from ocl_jax.learners.knn.options import Options, split_arguments
 from ocl_jax.learners.knn.ranker import History, Queries, Ranker, RankerState
 from ocl_jax.learners.scaler import OPENING, Scaler
@@ -102,7 +103,7 @@ class BlockLoop:
             stored_memory,
             expected,
         )
-        self._novelty = novelty.NoveltyScorer()
+        self._calibrator = novelty.Calibrator()
 
     def run(self, state: LearnerState, samples: Samples) -> Iterator[Outcome]:
         """Predict and learn each sample in order, and yield the outcome of each piece.
@@ -258,33 +259,46 @@ class BlockLoop:
         return Ranking.join(parts)
 
     def explain(
-        self, state: LearnerState, inputs: np.ndarray, hashes: np.ndarray, shown: int
+        self,
+        state: LearnerState,
+        inputs: np.ndarray,
+        hashes: np.ndarray,
+        shown: int,
+        unrelated: np.ndarray | None = None,
     ) -> Explanation:
-        """Explain each of the `inputs` from one search, with its `shown` nearest samples."""
+        """Explain each of the `inputs`, with its `shown` nearest samples.
+
+        `unrelated` inputs show none of the things that are taught; see `novelty.py`.
+        """
+        log, count = self.memory.log, len(inputs)
+        k = self._neighbours_needed(state, TOP, len(log))
         shown = min(shown, len(self.memory))
-        k = self._neighbours_needed(state, TOP, len(self.memory.log))
         queries = self.search(state, inputs, max(shown, k, novelty.NEIGHBOURS), self.ranker.breadth)
-        nearest = queries.found.part(slice(None), shown)
-        novelties = self._novelty_of(state, queries, hashes)
-        if not len(self.memory) or not len(inputs):
-            return Explanation(
-                np.full(len(inputs), NONE), np.zeros(len(inputs)), novelties, nearest
-            )
-        queries = queries._replace(found=queries.found.part(slice(None), k))
-        ranking = self._rank(state, queries, hashes, None, TOP)
-        confidence = self.ranker.confidence(self.memory.log, queries.found, ranking)
+        found = queries.found
+        if not len(self.memory) or not count:
+            nothing = found.part(slice(None), shown)
+            return Explanation(np.full(count, NONE), np.zeros(count), np.ones(count), nothing)
+        ranked = queries._replace(found=found.part(slice(None), k))
+        ranking = self._rank(state, ranked, hashes, None, TOP)
+
+        space = self.ranker.space(state.ranker, self._history(state.scaler))
+        near = found.part(slice(None), novelty.NEIGHBOURS)
+        if space.memory is not self.memory:
+            visible = np.full(count, len(space.memory.log))
+            near = space.memory.search(space.vectors(inputs), novelty.NEIGHBOURS, visible)
+        nearest = Nearest.of(space.memory.log, near)
+        calibration = self._calibrator.latest(log, space, unrelated)
+        novelties, known = calibration.judge(space.memory, nearest)
+        confidences = known * self.ranker.confidence(
+            state.ranker, ranking, nearest, calibration.left_out
+        )
+
+        is_learned = self.memory.find_copies(hashes) >= 0
+        novelties[is_learned] = 0
         if self.options.exact_match:
-            confidence = np.where(self.memory.find_copies(hashes) < 0, confidence, 1)
-        return Explanation(ranking.classes[:, 0], confidence, novelties, nearest)
-
-    def novelty(self, state: LearnerState, inputs: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-        """Return how unlike the memory each of the `inputs` is, from 0 to 1."""
-        queries = self.search(state, inputs, novelty.NEIGHBOURS, self.ranker.breadth)
-        return self._novelty_of(state, queries, hashes)
-
-    def _novelty_of(self, state: LearnerState, queries: Queries, hashes: np.ndarray) -> np.ndarray:
-        model = self.ranker.novelty_model(state.ranker)
-        return self._novelty.score(self.memory, model, queries, hashes)
+            confidences[is_learned] = 1
+        codes = ranking.classes[:, 0]
+        return Explanation(codes, confidences, novelties, found.part(slice(None), shown))
 
     # Changes to samples that were learned. `ids` are living samples, each named once.
 

@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from ocl_jax.learners.base import Cost, Ranking, State, Task
+from ocl_jax.learners.knn.near_copies import LeftOut, Nearest
 from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory.log import SampleLog
@@ -63,14 +65,11 @@ class History:
         return ids, Queries(vectors, visible, self.memory.search(vectors, k, visible, breadth))
 
 
-class NoveltyModel(Protocol):
-    """A model that scores novelty better than the neighbours alone do; see `novelty.py`."""
+class Space(NamedTuple):
+    """Samples, and the rule that makes vectors like theirs from features."""
 
-    def novelty_scores(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
-        """Return a positive number for each of the `inputs`; larger is less like the memory."""
-
-    def left_out_novelty_scores(self, log: SampleLog, ids: np.ndarray, stop: int) -> np.ndarray:
-        """Return the same for the stored samples `ids`, each against the others below `stop`."""
+    memory: Memory
+    vectors: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,8 +93,13 @@ class Ranker(abc.ABC):
         """Rank at least `top` classes for each of the `queries`, which lie `horizon` ahead."""
 
     @abc.abstractmethod
-    def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
-        """Return how sure each row's first class is, from 0 to 1."""
+    def confidence(
+        self, state: RankerState, ranking: Ranking, nearest: Nearest, left_out: LeftOut
+    ) -> np.ndarray:
+        """Return the chance that each row's first class is right, if it is of a known class.
+
+        The queries have these `nearest` samples. `left_out` shows how stored samples fare.
+        """
 
     @abc.abstractmethod
     def tune(self, state: RankerState, history: History, block: range) -> RankerState:
@@ -145,9 +149,9 @@ class Ranker(abc.ABC):
         """Do the samples `ids`' share of work that a later `tune` needs. It changes no result."""
         return state
 
-    def novelty_model(self, state: RankerState) -> NoveltyModel | None:
-        """Return the model that should score novelty, if there is one."""
-        return None
+    def space(self, state: RankerState, history: History) -> Space:
+        """Return the space whose distances best tell known things from new ones."""
+        return Space(history.memory, history.vectors)
 
     def cost(self, state: RankerState, log: SampleLog) -> Cost:
         """Return the ranker's own cost, without that of the memory."""

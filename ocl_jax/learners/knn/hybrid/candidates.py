@@ -57,9 +57,10 @@ class ClassModel(abc.ABC):
         log: SampleLog,
         queries: Queries,
         proposed: list[np.ndarray],
+        horizon: int | None,
         left_out: np.ndarray | None,
     ) -> Candidates:
-        """Choose candidates, the `proposed` classes first. `left_out` is as in the caller."""
+        """Choose candidates, the `proposed` classes first. The rest is as in the caller."""
 
     @abc.abstractmethod
     def observe(self, ids: np.ndarray, inputs: np.ndarray) -> Self: ...
@@ -115,7 +116,7 @@ def score_candidates(
     labels = log.labels_of(queries.found.ids)
     last_ids = recency.last_ids(log, queries.visible, 0 if horizon is None else 2)
     proposed = [labels[:, :1], log.labels_of(last_ids)]
-    candidates = model.candidates(log, queries, proposed, left_out)
+    candidates = model.candidates(log, queries, proposed, horizon, left_out)
     classes = np.where(candidates.counts > 0, candidates.classes, NONE)
     recent = None
     if horizon is not None:

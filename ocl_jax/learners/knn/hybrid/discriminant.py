@@ -29,10 +29,10 @@ from ocl_jax.learners.knn.hybrid.candidates import (
     ClassModel,
     first_distinct,
 )
+from ocl_jax.learners.knn.hybrid.local_fit import local_fit
 from ocl_jax.learners.knn.hybrid.members import RIDGE_UNIT, MemberScores, Nearby
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs, is_sampled
 from ocl_jax.learners.knn.hybrid.statistics import ClassSums, Metric, second_moments
-from ocl_jax.learners.knn.local_fit import local_fit
 from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.learners.scaler import Array
 from ocl_jax.learners.voting import vote
@@ -66,7 +66,7 @@ class DiscriminantEvidence(NamedTuple):
     ) -> tuple[MemberScores, MemberScores]:
         """Score by the nearest samples, the discriminant, and the local fit as member "ridge"."""
         is_present = nearby.is_present[:, :_FITTED_NEIGHBOURS]
-        weights = local_fit(self.queries, self.neighbours, is_present)[0]
+        weights = local_fit(self.queries, self.neighbours, is_present)
         scores = members.of_nearest(nearby)
         scores |= members.of_discriminant(self.distances(metric), candidates != NONE)
         return scores | {"ridge": RIDGE_UNIT * members.shares(nearby, weights)}, {}
@@ -143,6 +143,7 @@ class Discriminant(ClassModel):
         log: SampleLog,
         queries: Queries,
         proposed: list[np.ndarray],
+        horizon: int | None,
         left_out: np.ndarray | None,
     ) -> Candidates:
         vectors = queries.vectors

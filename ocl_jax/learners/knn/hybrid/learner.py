@@ -10,13 +10,7 @@ from numpy.typing import ArrayLike
 
 from data_pipelines.base.errors import InputError, whole_number
 from ocl_jax.learners.base import TOP, Task
-from ocl_jax.learners.knn.base import (
-    CONFIG_KEYS,
-    Directory,
-    Horizon,
-    MemoryLearner,
-    resolved_horizon,
-)
+from ocl_jax.learners.knn.base import CONFIG_KEYS, Directory, MemoryLearner
 from ocl_jax.learners.knn.hybrid.ranker import BlendRanker
 from ocl_jax.learners.knn.options import Options, checked_features, checked_k
 from ocl_jax.learners.knn.vocabulary import Label
@@ -86,15 +80,14 @@ class Hybrid(MemoryLearner):
         with self.store.reading() as snapshot:
             return list(snapshot.vocabulary.names)
 
-    def predict_proba(self, features: ArrayLike, horizon: Horizon = "auto") -> np.ndarray:
+    def predict_proba(self, features: ArrayLike, horizon: int | None = None) -> np.ndarray:
         """Return (rows, classes) probabilities, given that each row is of a class in the memory.
 
         The arguments are those of `predict`.
         """
         rows = checked_features(features, self.dim)
-        when = resolved_horizon(horizon, len(rows))
         with self.store.reading() as snapshot:
-            ranking = snapshot.loop.score(snapshot.state, rows, hash_rows(rows), when, TOP)
+            ranking = snapshot.loop.score(snapshot.state, rows, hash_rows(rows), horizon, TOP)
             # A ranking is padded with the class -1, which the one column too many takes.
             table = np.zeros((len(rows), len(snapshot.vocabulary.names) + 1))
             if ranking.unlisted is not None:

@@ -11,20 +11,20 @@ from ocl_jax.learners.knn.hybrid import hand_over
 from ocl_jax.learners.knn.hybrid.blend import Blend, Prior
 from ocl_jax.learners.knn.hybrid.candidates import CANDIDATES, ScoredCandidates, score_candidates
 from ocl_jax.learners.knn.hybrid.discriminant import Discriminant
+from ocl_jax.learners.knn.hybrid.examples import left_out_queries
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
 from ocl_jax.learners.knn.hybrid.ridge import Ridge
+from ocl_jax.learners.knn.near_copies import LeftOut, Nearest
 from ocl_jax.learners.knn.options import Options
-from ocl_jax.learners.knn.ranker import History, NoveltyModel, Queries, Ranker
+from ocl_jax.learners.knn.ranker import History, Queries, Ranker, Space
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
-from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.memory.settings import block_around, power_of_two_up_to
 
 _LONGEST_METRIC_PERIOD = 2**14  # samples between refits of the discriminant's metric
 _LONGEST_TRANSFORM_PERIOD = 2**11  # samples between refits of the ridge's input transform
 _LEFT_OUT_EXAMPLES = 256  # at each refit of the metric
 _FIRST_EXAMPLES = 512  # for a blend that starts afresh
-_SMALLEST_CLASS_LEFT_OUT = 4
 
 
 class HybridState(NamedTuple):
@@ -87,7 +87,9 @@ class BlendRanker(Ranker):
             probabilities[:, -1] / (scored.unlisted + 1),
         )
 
-    def confidence(self, log: SampleLog, found: Neighbours, ranking: Ranking) -> np.ndarray:
+    def confidence(
+        self, state: HybridState, ranking: Ranking, nearest: Nearest, left_out: LeftOut
+    ) -> np.ndarray:
         return ranking.scores[:, 0]
 
     def tune(self, state: HybridState, history: History, block: range) -> HybridState:
@@ -143,8 +145,10 @@ class BlendRanker(Ranker):
         )
         return state._replace(successor=job)
 
-    def novelty_model(self, state: HybridState) -> NoveltyModel | None:
-        return state.model if isinstance(state.model, Ridge) else None
+    def space(self, state: HybridState, history: History) -> Space:
+        if isinstance(state.model, Ridge) and history.options.scale:
+            return state.model.unscaled_space(history.log)
+        return super().space(state, history)
 
     def cost(self, state: HybridState, log: SampleLog) -> Cost:
         weights = sum(len(blend.weights) for blend in state.blends.values())
@@ -224,36 +228,17 @@ class BlendRanker(Ranker):
 
         A query of no particular time may be like any past sample, so they are drawn from them all.
         """
-        log = history.log
-        kept = state.model.kept
-        if isinstance(state.model, Ridge):
-            # Leaving a sample out cripples a tiny class, and hides nothing if it has a copy.
-            is_of_large_class = _occurrences(log.labels[kept.ids]) >= _SMALLEST_CLASS_LEFT_OUT
-            has_no_copy = _occurrences(log.hashes[kept.ids]) == 1
-            kept = kept[is_of_large_class & has_no_copy]
-        rng = np.random.default_rng([history.options.seed, len(log)])
-        chosen = kept[rng.permutation(len(kept.ids))[:count]]
-        ids = chosen.ids
-        if not len(ids):
+        ids, queries = left_out_queries(state.model, history, count, self.k, self.breadth)
+        if len(np.unique(history.log.labels[ids])) < 2:  # one class would only teach it a bias
             return state
-        vectors = history.vectors(chosen.inputs)
-        visible = np.full(len(ids), len(log))
-        others = history.memory.search_others(ids, vectors, self.k + 1, visible, self.breadth)
-        queries = Queries(vectors, visible, others.without_gaps().part(slice(None), self.k))
         blend = state.blends["any"]
         scored = score_candidates(state.model, blend, history.memory, queries, None, left_out=ids)
-        return _with_examples(state, "any", scored, log.labels[ids])
+        return _with_examples(state, "any", scored, history.log.labels[ids])
 
     def _leave_out_afresh(self, state: HybridState, history: History) -> HybridState:
         """Train the blend "any" from its prior, or a small memory's samples would count twice."""
         untrained = HybridState.untrained(state.model).blends["any"]
         return self._leave_out(state.with_blend("any", untrained), history, _FIRST_EXAMPLES)
-
-
-def _occurrences(values: np.ndarray) -> np.ndarray:
-    """Return, for each of the `values`, how often it occurs among them."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[places]
 
 
 def _with_examples(

@@ -23,17 +23,18 @@ from ocl_jax.learners.knn.hybrid.kernel import Band, InputTransform
 from ocl_jax.learners.knn.hybrid.members import RIDGE_UNIT, MemberScores, Nearby
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
 from ocl_jax.learners.knn.options import Options
-from ocl_jax.learners.knn.ranker import Queries
-from ocl_jax.learners.scaler import Array, normalise
+from ocl_jax.learners.knn.ranker import Queries, Space
+from ocl_jax.learners.scaler import Array
 from ocl_jax.memory import neighbours
 from ocl_jax.memory.log import SampleLog
-from ocl_jax.memory.products import dot_products
+from ocl_jax.memory.memory import Memory
 from ocl_jax.storage.plain import State
 
 OPENING = 32  # with fewer samples, each query has a transform fitted on all before it
 _NEIGHBOURS = 32
-_LARGEST_KEPT_FIT = 64  # queries
 _SAMPLES_PER_REMOVAL = 128  # to take out a larger share, solving again is quicker
+_AMPLE_CLASS = 64  # samples; more of them hardly raise its fit
+_CAUTION = 0.7  # with no stream to learn from, few samples need this to be calibrated
 _GRAIN = 2.0**-16  # fits are rounded to this, so that the batching of their sums leaves no trace
 
 
@@ -129,23 +130,7 @@ class Ridge(ClassModel):
         return dataclasses.replace(self, earlier=vars(other).get("solution", other.earlier))
 
     def fit(self, inputs: np.ndarray, visible: np.ndarray) -> SampleWeights:
-        """Fit each of the `inputs` on the samples below its `visible`.
-
-        The last small fit is kept, since a prediction's novelty asks for the same as its ranking.
-        """
-        if len(inputs) > _LARGEST_KEPT_FIT:
-            return self._fit(inputs, visible)
-        key = inputs.tobytes() + visible.tobytes()
-        if key not in self._last_fit:
-            self._last_fit.clear()
-            self._last_fit[key] = self._fit(inputs, visible)
-        return self._last_fit[key]
-
-    @functools.cached_property
-    def _last_fit(self) -> dict[bytes, SampleWeights]:
-        return {}
-
-    def _fit(self, inputs: np.ndarray, visible: np.ndarray) -> SampleWeights:
+        """Fit each of the `inputs` on the samples below its `visible`."""
         seen = self.kept.ids.searchsorted(visible)
         shape = (len(inputs), len(self.kept.ids))
         fit = SampleWeights(np.zeros(shape), np.full(shape, -np.inf))
@@ -187,20 +172,38 @@ class Ridge(ClassModel):
         means = total(np.where(is_seen, fit.similarities, 0)) / np.maximum(counts, 1)
         return ByClass(classes, total(fit.weights), counts, np.maximum(means, -3))
 
-    def novelty_scores(self, log: SampleLog, inputs: np.ndarray) -> np.ndarray:
-        """See `NoveltyModel`."""
-        return self._novelty_scores(log, inputs, self.fit(inputs, np.full(len(inputs), len(log))))
+    def unscaled_space(self, log: SampleLog) -> Space:
+        """Return a copy of the samples, with ids of its own, that has not passed the scaler.
 
-    def left_out_novelty_scores(self, log: SampleLog, ids: np.ndarray, stop: int) -> np.ndarray:
-        """See `NoveltyModel`."""
-        inputs = self.kept.inputs_of(ids)
-        return self._novelty_scores(log, inputs, self.fit_left_out(ids, stop))
+        A network's features are not centred, since that hides how far a query is from them all.
+        Nor, for the same reason, are a table's rows normalised.
+        """
+        relabelled = len(log.position.relabelled)
+        if relabelled not in self._spaces:
+            transform, metric = (
+                dataclasses.replace(self._transform(), normalises=False),
+                "euclidean",
+            )
+            if self._transform().suits_plain_cosine:
+                transform, metric = InputTransform(np.zeros(1), 1.0, normalises=True), "cosine"
+            ids, copy = self.kept.ids, SampleLog(log.dim)
+            points = transform(self.kept.inputs).astype(np.float16)
+            copy.append(points, log.labels[ids], log.hashes[ids], np.zeros_like(ids))
+            memory = Memory(copy, "scan", self.options.index, self.options.seed, metric)
+            self._spaces.clear()
+            self._spaces[relabelled] = Space(memory, transform)
+        return self._spaces[relabelled]
+
+    @functools.cached_property
+    def _spaces(self) -> dict[int, Space]:
+        return {}
 
     def candidates(
         self,
         log: SampleLog,
         queries: Queries,
         proposed: list[np.ndarray],
+        horizon: int | None,
         left_out: np.ndarray | None,
     ) -> Candidates:
         if left_out is None:
@@ -210,6 +213,8 @@ class Ridge(ClassModel):
             fit = self.fit_left_out(left_out, len(log))
         classes, fits, counts, means = self.by_class(log, fit)
         is_known = counts > 0
+        if horizon is None:
+            fits = _regardless_of_size(fits, counts)
         order = np.argsort(np.where(is_known, -fits, np.inf), axis=1, kind="stable")
         best = np.take_along_axis(np.where(is_known, classes, NONE), order[:, :CANDIDATES], 1)
         found = self._nearest(fit)
@@ -262,22 +267,20 @@ class Ridge(ClassModel):
         transform = stored["transform"] and InputTransform(**stored["transform"])
         return cls(options, kept, stored["transform_rows"], transform)
 
-    def _novelty_scores(self, log: SampleLog, inputs: np.ndarray, fit: SampleWeights) -> np.ndarray:
-        """Return the distance to the nearest sample, lessened as far as some class claims it."""
-        similarities = fit.similarities
-        if self.solution.transform.suits_plain_cosine:  # centring hides how far a query is from all
-            cosines = dot_products(normalise(inputs), self.kept.inputs) / self._lengths
-            similarities = np.where(similarities > -np.inf, cosines, -np.inf)
-        distances = np.maximum(1 - similarities.max(axis=1), 0)
-        return distances * np.exp(-3 * self.by_class(log, fit).fits.max(axis=1).clip(0, 1))
-
-    @functools.cached_property
-    def _lengths(self) -> np.ndarray:
-        inputs = self.kept.inputs
-        return np.sqrt(np.einsum("nd,nd->n", inputs, inputs, dtype=np.float64)).clip(min=1e-200)
-
     def _nearest(self, fit: SampleWeights) -> neighbours.Neighbours:
         ids = np.where(fit.similarities > -np.inf, self.kept.ids, -1)
         return neighbours.unpack(
             neighbours.best(_NEIGHBOURS, neighbours.pack(fit.similarities, ids))
         )
+
+
+def _regardless_of_size(fits: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Even out (q, classes) fits, which grow with about the root of a class's size.
+
+    In a stream, a large class is also a likely one. Elsewhere it was only photographed more.
+    """
+    factors = 1 / np.sqrt(np.minimum(counts, _AMPLE_CLASS) + 0.5)
+    # The fits keep their sum, so classes of one size keep their ratios and their scale.
+    claims = np.maximum(fits, 0) + _GRAIN * (counts > 0)
+    usual = (factors * claims).sum(axis=1) / np.maximum(claims.sum(axis=1), _GRAIN)
+    return _CAUTION * fits * factors / np.maximum(usual, _GRAIN)[:, None]

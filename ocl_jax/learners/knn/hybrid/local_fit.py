@@ -2,8 +2,8 @@
 
     weights = argmin |sum_i w_i (neighbour_i - query)|^2 + ridge |w|^2, with sum_i w_i = 1
 
-The weights vote for the neighbours' classes, and what is left over says how novel the query is.
-The ridge is a share of the neighbours' own squared distance, so tight and loose data fit alike.
+The weights vote for the neighbours' classes. The ridge is a share of the neighbours' own squared
+distance, so tight and loose data fit alike.
 """
 
 from ocl_jax.learners.scaler import Array
@@ -11,8 +11,8 @@ from ocl_jax.learners.scaler import Array
 _RIDGE = 0.1
 
 
-def local_fit(queries: Array, neighbours: Array, present: Array) -> tuple[Array, Array]:
-    """Return (q, k) weights and the (q,) minimum. It takes NumPy's arrays or JAX's.
+def local_fit(queries: Array, neighbours: Array, present: Array) -> Array:
+    """Return the (q, k) weights. It takes NumPy's arrays or JAX's.
 
     Args:
         queries: (q, dim).
@@ -27,5 +27,4 @@ def local_fit(queries: Array, neighbours: Array, present: Array) -> tuple[Array,
     usual = xp.linalg.trace(gram) / xp.maximum(ones.sum(axis=1), 1)
     ridge = (_RIDGE * usual + 1e-12)[:, None, None] * identity
     weights = xp.linalg.solve(gram + ridge, ones[..., None])[..., 0]
-    minimum = 1 / xp.maximum(weights.sum(axis=1), 1e-30)
-    return weights * minimum[:, None], minimum
+    return weights * (1 / xp.maximum(weights.sum(axis=1, keepdims=True), 1e-30))
