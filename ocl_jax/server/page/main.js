@@ -1,157 +1,124 @@
-// The page around the cards: the figures, the classes, the suspect labels and the token.
+// The frame of the page: its views, figures and banners, signing in, and adding files.
 
+import { MOST_IDS, setToken } from "./api.js";
+import "./bar.js";
 import "./camera.js";
-import { addPhotos, removeCardsOf, updateCards } from "./cards.js";
-import {
-  $, change, fromTemplate, get, notify, onLabel, percent, post, showThumbnail,
-} from "./common.js";
+import { addCards, removeCards } from "./cards.js";
+import { renameOrMerge, weaknessOf } from "./classes.js";
+import { $, percent, photos, setText } from "./dom.js";
+import { forgetClass } from "./forgetting.js";
+import { focusGrid } from "./grid.js";
+import { countOf, onRedraw, shownPhotos, state, staying } from "./state.js";
+import { fetchOlderPhotos, open, poll, update } from "./sync.js";
 
-const POLL_MS = 3000;
-const SAMPLES_SHOWN = 24;
-const SUSPECTS_SHOWN = 8;
-const classItems = new Map();
-const confirmed = new Set(JSON.parse(sessionStorage.getItem("confirmed"))); // suspects' ids
-let checkpoint = null;
-let updates = Promise.resolve();
+function describeView() {
+  const { name, label } = state.view;
+  if (name === "class") {
+    const count = countOf(label);
+    return [label, count ? `${photos(count)}. ${weaknessOf(label)[1] ?? ""}` : "It has no photos."];
+  }
+  if (name === "suspects") {
+    if (!state.suspects) return ["Suspects", "Checking every photo…"];
+    const some = "These look more like another class than like their own.";
+    return ["Suspects", shownPhotos().length ? some : "No photo looks like another class."];
+  }
+  const first = "It knows nothing yet. Add a few photos of one thing and label them; then another.";
+  const usual = "Choose, drop or paste photos. Then accept each guess, or give the right label.";
+  return ["New photos", state.status.samples ? usual : first];
+}
 
-function showFigures(status, classCount) {
-  const isLong = status.scored > 100;
-  $("#photo-count").textContent = status.samples.toLocaleString();
-  $("#class-count").textContent = classCount.toLocaleString();
-  $("#accuracy-name").textContent = isLong ? "Accuracy, last 100" : "Running accuracy";
-  $("#accuracy").textContent = status.scored ? percent(status.recent_accuracy) : "–";
-  $("#welcome").hidden = status.samples > 0;
+function drawFrame() {
+  const { status, view, counts } = state;
+  const figures = [photos(status.samples), `${counts.size} class${counts.size === 1 ? "" : "es"}`];
+  if (status.scored) figures.push(`${percent(status.recent_accuracy)} right lately`);
+  setText($("#figures"), figures.join(" · "));
+  $("#stale").hidden = !status.is_stale;
   $("#read-only").hidden = !status.read_only;
   document.body.classList.toggle("read-only", status.read_only);
-}
 
-function sampleItem({ id }) {
-  const item = fromTemplate("sample");
-  showThumbnail($("img", item), id);
-  $("button", item).ariaLabel = `Forget photo ${id}`;
-  $("button", item).onclick = () =>
-    confirm("Forget this photo? That cannot be undone.") &&
-    change(async () => {
-      await post("forget", { ids: [id] });
-      removeCardsOf(id);
-      $("summary", item.closest("details")).focus();
-    }, "Forgotten.");
-  return item;
-}
-
-function classItem(label) {
-  const item = fromTemplate("class");
-  $(".label", item).textContent = label;
-  item.ontoggle = async () => {
-    if (!item.open) return;
-    const samples = await get(`samples?${new URLSearchParams({ label, limit: SAMPLES_SHOWN })}`);
-    $(".samples", item).replaceChildren(...samples.map(sampleItem));
-  };
-  onLabel($("form", item), (name) => {
-    if (classItems.has(name) && !confirm(`Merge ${label} into ${name}?`)) return false;
-    return change(() => post("rename", { old: label, new: name }), `Renamed to ${name}.`);
-  });
-  return item;
-}
-
-// Items stay in place, so that an open one keeps its focus and its typing.
-function showClasses(counts) {
-  for (const [label, item] of classItems) {
-    if (!counts.has(label)) {
-      item.remove();
-      classItems.delete(label);
-    }
+  for (const name of ["new", "suspects"]) $(`#to-${name}`).ariaCurrent = view.name === name ? "page" : null;
+  setText($("#to-new .count"), String(staying(state.cards).length || ""));
+  setText($("#to-suspects .count"), String(staying(state.suspects).length || ""));
+  for (const part of document.querySelectorAll("[data-view]")) {
+    part.hidden = !part.dataset.view.includes(view.name);
   }
-  [...counts].forEach(([label, count], place) => {
-    if (!classItems.has(label)) {
-      classItems.set(label, classItem(label));
-      $("#classes").insertBefore(classItems.get(label), $("#classes").children[place] ?? null);
-    }
-    $(".count", classItems.get(label)).textContent = count.toLocaleString();
-    classItems.get(label).ontoggle();
-  });
-  $("#no-classes").hidden = counts.size > 0;
-  $("#labels").replaceChildren(...[...counts.keys()].map((label) => new Option(label, label)));
+  const [title, about] = describeView();
+  setText($("#title"), title);
+  setText($("#about"), about);
+  $("#clear-taught").hidden = !taughtCards().length;
+  $("#rename").disabled = $("#forget-class").disabled = !countOf(view.label);
+  const older = state.classPhotos ? (counts.get(view.label) ?? 0) - state.classPhotos.length : 0;
+  $("#more").hidden = older <= 0 || state.classPhotos.length < MOST_IDS;
+  setText($("#more"), `Show more of the ${older.toLocaleString()} older photos`);
 }
 
-function showSuspects(suspects) {
-  const shown = suspects.filter(({ id }) => !confirmed.has(id)).slice(0, SUSPECTS_SHOWN);
-  const items = shown.map(({ id, label, suggestion }) => {
-    const item = fromTemplate("suspect");
-    showThumbnail($("img", item), id);
-    $(".label", item).textContent = label;
-    $(".suggestion", item).textContent = suggestion;
-    $(".accept", item).onclick = () =>
-      change(() => post("relabel", { ids: [id], label: suggestion }), `Saved as ${suggestion}.`);
-    $(".keep", item).onclick = () => {
-      sessionStorage.setItem("confirmed", JSON.stringify([...confirmed.add(id)]));
-      showSuspects(suspects);
-    };
-    return item;
-  });
-  const hadFocus = $("#suspects").contains(document.activeElement);
-  $("#suspects").replaceChildren(...items);
-  $("#no-suspects").hidden = items.length > 0;
-  if (hadFocus) ($("#suspects .keep") ?? $("#choose")).focus();
+onRedraw(() => {
+  const shownAsOf = state.heardAt ? ` This page is as of ${state.heardAt.toLocaleTimeString()}.` : "";
+  $("#offline").hidden = state.isOnline;
+  setText($("#offline"), state.isOnline ? "" : `The server does not answer. Trying again.${shownAsOf}`);
+  $("#sign-in").hidden = !state.needsToken;
+  $("#app").hidden = state.needsToken || !state.status;
+  if (state.status) drawFrame();
+});
+
+function followAddress() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  if (fields.has("token")) {
+    setToken(fields.get("token"), localStorage);
+    history.replaceState(null, "", location.pathname);
+  }
+  $("#show-classes").ariaExpanded = false;
+  if (fields.has("class")) open({ name: "class", label: fields.get("class") });
+  else open({ name: fields.has("suspects") ? "suspects" : "new" });
+  scrollTo(0, 0);
 }
 
-async function catchUp() {
-  const status = await get("status");
-  if (status.checkpoint === checkpoint) return;
-  const [classes, newest] = await Promise.all([get("classes"), get("samples")]);
-  const counts = new Map(Object.entries(classes));
-  showFigures(status, counts.size);
-  showClasses(counts);
-  updateCards([...counts.keys()], newest);
-  showSignIn(false);
-  showSuspects(await get("suspects"));
-  checkpoint = status.checkpoint;
+function goToNewPhotos() {
+  if (state.view.name === "new") return;
+  history.pushState(null, "", location.pathname);
+  followAddress();
 }
 
-function showSignIn(isNeeded) {
-  $("#sign-in").hidden = !isNeeded;
-  $("main").hidden = $("#figures").hidden = isNeeded;
+function add(files) {
+  if (!files.length) return;
+  goToNewPhotos();
+  addCards(files);
+  scrollTo(0, 0);
+  queueMicrotask(focusGrid); // once it is drawn
 }
 
-function update() {
-  updates = updates.then(catchUp).catch((error) => {
-    checkpoint = null;
-    if (error.status !== 401) return notify(error.message, true);
-    if (sessionStorage.getItem("token")) notify("That is not the server's token.", true);
-    sessionStorage.removeItem("token");
-    showSignIn(true);
-  });
-  return updates;
-}
+const taughtCards = () => staying(state.cards).filter((card) => card.id !== null && !card.claim);
 
-async function poll() {
-  if (!document.hidden && $("#sign-in").hidden) await update();
-  setTimeout(poll, POLL_MS);
-}
-
-$("#sign-in").onsubmit = (event) => {
+$("#sign-in").onsubmit = async (event) => {
   event.preventDefault();
-  // A header takes only ASCII, and so does a token.
-  sessionStorage.setItem("token", event.target.elements.token.value.trim().replace(/[^!-~]/g, "?"));
-  update();
+  const field = event.target.elements.token;
+  setToken(field.value, sessionStorage);
+  await update();
+  if (state.needsToken) setText($("#sign-in h2"), "That is not the server's token");
+  field.value = "";
 };
+$("#show-classes").onclick = ({ target }) => (target.ariaExpanded = target.ariaExpanded !== "true");
+$("#rename").onclick = () => renameOrMerge(state.view.label);
+$("#forget-class").onclick = () => {
+  forgetClass(state.view.label);
+  goToNewPhotos();
+};
+$("#more").onclick = fetchOlderPhotos;
+$("#clear-taught").onclick = () => removeCards(taughtCards());
 $("#choose").onclick = () => $("#files").click();
 for (const input of [$("#files"), $("#capture")]) {
   input.onchange = () => {
-    addPhotos(input.files)?.focus();
+    add(input.files);
     input.value = "";
   };
 }
-addEventListener("dragover", (event) => {
-  event.preventDefault();
-  document.body.classList.add("dragging");
-});
-addEventListener("dragleave", () => document.body.classList.remove("dragging"));
+addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   event.preventDefault();
-  document.body.classList.remove("dragging");
-  addPhotos(event.dataTransfer.files)?.focus();
+  add(event.dataTransfer.files);
 });
-addEventListener("paste", (event) => addPhotos(event.clipboardData.files)?.focus());
-addEventListener("changed", update);
+addEventListener("paste", (event) => add(event.clipboardData.files));
+addEventListener("hashchange", followAddress);
+addEventListener("online", update);
+followAddress();
 poll();
