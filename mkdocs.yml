@@ -47,6 +47,7 @@ nav:
       - Add tasks, delay or noise: scenarios.md
       - Keep a classifier: classifier.md
       - Serve a classifier: serving.md
+      - New things and confidence: confidence.md
       - Use accelerators, clusters and object storage: scaling.md
       - Write a method: writing-a-method.md
   - Reference:

@@ -11,7 +11,7 @@ against every small class.
 """
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -55,15 +55,19 @@ class Review(NamedTuple):
     classes: list[Strength]
 
 
-def review(store: Store, min_doubt: float) -> Review:
-    """Judge the samples of `store`. A suspect has a doubt of `min_doubt` or more."""
+def review(store: Store, min_doubt: float, go_on: Callable[[], None] = lambda: None) -> Review:
+    """Judge the samples of `store`. A suspect has a doubt of `min_doubt` or more.
+
+    `go_on` is called now and then, and may raise to end the work.
+    """
     suspects = []
     taken_for = collections.defaultdict[Label, collections.Counter[Label]](collections.Counter)
     for snapshot, left_out in _pieces(store):
+        go_on()
         doubts, rivals = _doubts(left_out)
         decode = snapshot.vocabulary.decode
         ids, labels = left_out.ids.tolist(), decode(left_out.labels).tolist()
-        is_listed = (rivals >= 0) & (doubts >= min_doubt) & ~_is_confirmed(snapshot, left_out.ids)
+        is_listed = (rivals >= 0) & (doubts >= min_doubt) & ~is_confirmed(snapshot, left_out.ids)
         for row in np.flatnonzero(is_listed):
             rival, path = snapshot.vocabulary.names[rivals[row]], snapshot.paths[ids[row]]
             suspects.append(Suspect(ids[row], labels[row], rival, float(doubts[row]), path))
@@ -96,7 +100,8 @@ def _confirmed(snapshot: Snapshot) -> np.ndarray:
     return snapshot.metadata.get(_CONFIRMED, np.empty((0, 2), np.int64))
 
 
-def _is_confirmed(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+def is_confirmed(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
+    """Tell for each of the samples `ids` whether a person has checked its present label."""
     confirmed, classes = _confirmed(snapshot).T
     return np.isin(ids, confirmed[snapshot.log.labels[confirmed] == classes])
 

@@ -308,9 +308,9 @@ class Classifier:
         least = auditing.MIN_DOUBT if min_doubt is None else min_doubt
         return auditing.review(self._store, least).suspects
 
-    def review(self) -> auditing.Review:
-        """Return what `audit` does, and for each class how often it is taken for another."""
-        return auditing.review(self._store, auditing.MIN_DOUBT)
+    def review(self, go_on: Callable[[], None] = lambda: None) -> auditing.Review:
+        """Return what `audit` does, and each class's strength. `go_on` may raise to end it."""
+        return auditing.review(self._store, auditing.MIN_DOUBT, go_on)
 
     # Changing.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data_pipelines.base.errors import InputError
-from ocl_jax.classifier import creation, readings, teaching
+from ocl_jax.classifier import auditing, creation, readings, teaching
 from ocl_jax.classifier.batches import Encoded
 from ocl_jax.classifier.importing import Import
 from ocl_jax.classifier.picture_finder import PictureFinder
@@ -49,6 +49,7 @@ class Migration:
             self._ids = living[teaching.last_of_each(snapshot.log.hashes[living])]
             self._hashes = snapshot.log.hashes[self._ids]
             self._samples = samples_of(snapshot, self._ids)
+            self._is_confirmed = auditing.is_confirmed(snapshot, self._ids)
             self._length = len(snapshot.log)
 
     def __len__(self) -> int:
@@ -115,6 +116,7 @@ class Migration:
                 _note_progress(new, int(self._ids[block[-1]]) + 1)
             did(len(block))
         job.finish()
+        self._carry_confirmations(new, labels)
         return Migrated(job.counts, [self._samples[place] for place in np.flatnonzero(is_gone)])
 
     def _carry_decisions(self, new: Store, samples_read: int, forgettings_read: int) -> None:
@@ -133,6 +135,13 @@ class Migration:
             )
             new.set_metadata(**record.to_metadata())
             teaching.note(new, "caches", old.metadata.get("caches", []))
+
+    def _carry_confirmations(self, new: Store, labels: np.ndarray) -> None:
+        with new.transaction() as target:
+            ids = target.memory.find_copies(self._hashes[self._is_confirmed])
+            ids, labels = ids[ids >= 0], labels[self._is_confirmed][ids >= 0]
+            if len(ids := ids[target.labels_of(ids) == labels]):
+                auditing.confirm(new, ids, is_right=True)
 
     def _lacking_pictures(self, is_wanted: np.ndarray) -> np.ndarray:
         """Tell which of the wanted samples have no picture, if those may be left out."""

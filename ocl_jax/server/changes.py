@@ -1,7 +1,7 @@
 """What each request does to a classifier, once that is found as the request expects it.
 
-The check and the change are one transaction. What already is as the request would leave it passes
-the check, so that a request whose answer was lost can be repeated.
+The check and the change are one transaction. A photo that already is as the request would leave it
+passes, so that a request whose answer was lost can be repeated.
 """
 
 from collections.abc import Sequence

@@ -100,8 +100,12 @@ class Service:
     def _latest_review(self) -> Review:
         checkpoint = self.classifier.checkpoint
         if self._review is None or self._review[0] != checkpoint:
-            self._review = checkpoint, self.classifier.review()
+            self._review = checkpoint, self.classifier.review(self._refuse_if_closed)
         return self._review[1]
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed.is_set():
+            raise HTTPException(503, "The server is stopping.")
 
     async def _decoded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` in a decoding thread. One a core bounds the RAM of full-size pixels."""

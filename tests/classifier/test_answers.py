@@ -57,14 +57,15 @@ def test_the_command_puts_new_things_first(cli, photos, paint):
     assert [row["is_new"] for row in rows] == ["true", "false"]
 
 
-def test_a_confirmed_label_is_no_suspect_until_it_changes(paint):
+def test_a_confirmed_label_is_no_suspect_until_it_changes(paint, cli):
     with Classifier.create("w", "pixels", 4) as classifier:
         for label, colour in {"red": RED, "green": GREEN, "blue": (40, 40, 200)}.items():
             classifier.learn([paint(f"{label}{i}.png", colour) for i in range(8)], label)
         (odd,) = classifier.learn(paint("odd.png", RED), "green")
         classifier.confirm([odd])
+    cli("migrate --workdir=w --to=new --resolution=3")
     with Classifier.load("w") as classifier:
-        assert classifier.audit() == []
+        assert classifier.audit() == Classifier.load("new").audit() == []
         classifier.relabel([odd], "blue")
         assert [each.id for each in classifier.audit()] == [odd]
 

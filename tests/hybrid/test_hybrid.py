@@ -48,8 +48,8 @@ def test_the_kernel_weights_equal_scikit_learn_as_of_any_sample_and_without_any(
     values = kernel.exponential(kernel.log_kernel(points[600:603], bands))
     fits = kernel.weights(values, bands, seen := np.array([3, 257, 600])) @ targets[:600]
     np.testing.assert_allclose(fits, [expected(slice(n), 600 + i) for i, n in enumerate(seen)])
-    fits = kernel.own_weights(np.array([0, 300]), bands, 550) @ targets[:600]
-    np.testing.assert_allclose(fits, [expected(np.delete(np.r_[:550], i), i) for i in (0, 300)])
+    fits = kernel.own_weights(np.array([0, 300]), bands) @ targets[:600]
+    np.testing.assert_allclose(fits, [expected(np.delete(np.r_[:600], i), i) for i in (0, 300)])
 
 
 def test_a_left_out_sample_meets_the_discriminant_of_the_others():

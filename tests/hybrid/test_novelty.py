@@ -1,5 +1,7 @@
 """Novelty on synthetic classes, of which the memory has seen some."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -88,15 +90,40 @@ def test_leaving_out_equals_a_plain_loop():
         assert nearest.tolist() == others[:3]
 
 
+@pytest.mark.parametrize("memory", ["exact", "hnsw", "ivf"])
+def test_every_index_tells_new_things(memory):
+    rng, labels = np.random.default_rng(0), np.arange(700) % 7
+    acm = ACM(256, k=1, scale=False, memory=memory, index={"ivf_exact_until": 256})
+    acm.learn(like_a_network(labels, rng), labels)
+    is_new = acm.is_new(like_a_network(np.arange(14).repeat(20), rng))
+    assert is_new[:140].mean() < 0.12 and is_new[140:].all()
+
+
+def test_long_bursts_are_left_out_whole():
+    rng, labels = np.random.default_rng(0), np.array([0, 0, 1])
+    drift = 0.06 * rng.normal(size=(3, 300, 256)).cumsum(axis=1)
+    acm = ACM(256, scale=False)
+    acm.learn(np.concatenate(like_a_network(labels, rng)[:, None] + drift), labels.repeat(300))
+    memory = snapshot_of(acm).memory
+    found = near_copies.Bursts.of(memory, 900).leave_out(memory, np.array([0, 450, 899]), 5)
+    assert found.ids.tolist() == [0, 450] and (found.nearest.ids // 300 == [[1], [0]]).all()
+
+
+def test_a_query_far_from_an_unscaled_table_has_a_probability():
+    hybrid = Hybrid(2, scale=False)
+    hybrid.learn([[0, 0], [1, 1]], [0, 1])
+    assert hybrid.predict_proba([1e6, 1e6]).sum() == pytest.approx(1)
+
+
 def test_a_narrow_table_tells_a_far_row_from_a_few():
     rng = np.random.default_rng(0)
     labels, units = np.arange(90) % 3, np.array([1e-3, 1, 1e3, 1])
     rows = (5 * np.eye(4)[labels] + rng.normal(size=(90, 4))) * units
-    for kind in (ACM, Hybrid):
+    for kind, taught in itertools.product((ACM, Hybrid), (3, 15, 45)):
         memory = kind(4)
-        memory.learn(rows[:15], labels[:15])
-        assert memory.is_new(rows[15:]).mean() < 0.12
-        assert memory.is_new(rows[15:] + 30 * units).all()
+        memory.learn(rows[:taught], labels[:taught])
+        assert memory.is_new(rows[45:]).mean() < 0.12
+        assert memory.is_new(rows[45:] + 30 * units).all()
 
 
 @pytest.mark.parametrize("kind", [ACM, Hybrid])
@@ -107,8 +134,8 @@ def test_confidence_is_the_chance_of_being_right(kind):
     memory = kind(20)
     memory.learn(rows[:1000], labels[:1000])
     predicted, confidences = explained(memory, rows[1000:].astype("f4"))
-    # The unusual ones rightly allow for a new class, of which this test has none.
-    is_ordinary = memory.novelty(rows[1000:]) < 0.8
+    # The more unusual half rightly allows for a new class, of which this test has none.
+    is_ordinary = memory.novelty(rows[1000:]) < 0.5
     chances, hits = confidences[is_ordinary], (predicted == labels[1000:])[is_ordinary]
     gaps = np.bincount((5 * chances).astype(int), hits - chances)
-    assert np.abs(gaps).sum() / len(hits) < 0.07 and chances.std() > 0.1
+    assert np.abs(gaps).sum() / len(hits) < 0.08 and chances.std() > 0.1

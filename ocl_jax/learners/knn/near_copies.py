@@ -6,6 +6,7 @@ that a slow pan is one burst too.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +19,12 @@ from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.neighbours import Neighbours
 
-_WIDEST_RADIUS = (
-    0.06  # a network's features of a hand-held camera's next frame are 0.02 to 0.04 off
-)
+# To a network, the next frame of a hand-held camera lies at a distance of 0.02 to 0.04.
+_WIDEST_RADIUS = 0.06
 _SHARE_OF_GAP = 0.25
 _MEASURED = 256  # samples
-_SEARCHED = 128  # neighbours, of which the near copies are then dropped
+_STEPS = 64  # that are followed from each sample of a burst
+_MOST_FOLLOWED = 4096  # samples, and so the longest burst that is left out whole
 
 
 class Nearest(NamedTuple):
@@ -64,17 +65,15 @@ class Bursts(NamedTuple):
     def leave_out(self, memory: Memory, ids: np.ndarray, k: int) -> LeftOut:
         """Find the k nearest of each of the samples `ids`, outside its own burst.
 
-        The only burst of a class is dropped, since nothing could speak for it. So is a sample whose
-        burst hides all else.
+        The only burst of a class is dropped, since nothing could speak for it.
         """
         log, labels = memory.log, memory.log.labels[ids]
-        searched = min(max(k + 1, _SEARCHED if self.radius else 0), len(memory))
-        vectors = log.take_vectors(ids).astype(np.float32)
-        found = memory.search(vectors, searched, np.full(len(ids), self.stop))
-        near = Nearest.of(log, found)
-        is_close = (near.labels == labels[:, None]) & (near.distances < self.radius)
-        is_copy = (near.ids >= 0) & (log.hashes[near.ids] == log.hashes[ids, None])
-        own_bursts, bursts, sizes = _bursts(ids, near.ids, is_close | is_copy)
+        steps = self._follow(memory, ids)
+        _, sizes = _bursts_of(ids, steps)
+        found, last_steps = self._search(memory, ids, k + min(2 * int(sizes.max()), _MOST_FOLLOWED))
+        steps = np.concatenate([steps, last_steps])
+        bursts, sizes = _bursts_of(np.column_stack([ids, found.ids]), steps)
+        own_bursts, bursts, sizes = bursts[:, 0], bursts[:, 1:], sizes[:, 0]
 
         is_own = bursts == own_bursts[:, None]
         others = Neighbours(
@@ -83,7 +82,7 @@ class Bursts(NamedTuple):
         others = others.without_gaps().part(slice(None), k)
         # Another thread may have begun a class since the sizes were counted.
         class_sizes = np.append(self.class_sizes, 0).take(labels, mode="clip")
-        kept = (others.ids[:, 0] >= 0) & (class_sizes > sizes[own_bursts])
+        kept = (others.ids[:, 0] >= 0) & (class_sizes > sizes)
         weights = 1 / np.bincount(own_bursts)[own_bursts]
         nearest = Nearest.of(log, Neighbours(*(part[kept] for part in others)))
         return LeftOut(ids[kept], labels[kept], weights[kept], nearest)
@@ -92,6 +91,29 @@ class Bursts(NamedTuple):
         """Count the samples `ids`, with near copies as one."""
         is_close = (memory.distances_among(ids) < self.radius) | np.eye(len(ids), dtype=bool)
         return float((1 / is_close.sum(axis=1)).sum())
+
+    def _follow(self, memory: Memory, ids: np.ndarray) -> np.ndarray:
+        """Return the (n, 2) steps that lead from the samples `ids` through their bursts."""
+        steps, followed, latest = [], ids, ids
+        while len(latest) and len(followed) <= _MOST_FOLLOWED:
+            steps.append(self._search(memory, latest, _STEPS)[1])
+            latest = np.setdiff1d(steps[-1][:, 1], followed)
+            followed = np.concatenate([followed, latest])
+        return np.concatenate(steps)
+
+    def _search(self, memory: Memory, ids: np.ndarray, k: int) -> tuple[Neighbours, np.ndarray]:
+        """Return the k nearest of the samples `ids`, and the steps to their near copies."""
+        log = memory.log
+        vectors = log.take_vectors(ids).astype(np.float32)
+        # A multiple of 64, since an accelerator compiles a search for each k.
+        found = memory.search(
+            vectors, 64 * math.ceil(min(k, len(memory)) / 64), np.full(len(ids), self.stop)
+        )
+        is_close = 1 - found.similarities < self.radius
+        is_close &= log.labels_of(found.ids) == log.labels[ids, None]
+        is_copy = (found.ids >= 0) & (log.hashes[found.ids] == log.hashes[ids, None])
+        rows, columns = np.nonzero(is_close | is_copy)
+        return found, np.column_stack([ids[rows], found.ids[rows, columns]])
 
 
 def radius(memory: Memory, ids: np.ndarray) -> float:
@@ -108,11 +130,11 @@ def radius(memory: Memory, ids: np.ndarray) -> float:
     return min(_WIDEST_RADIUS, _SHARE_OF_GAP * float(np.median(gaps)))
 
 
-def _bursts(ids: np.ndarray, near: np.ndarray, is_joined: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Number the bursts of the (q,) samples `ids`, and of their (q, k) neighbours. Add sizes."""
-    samples, nodes = np.unique(np.column_stack([ids, near]), return_inverse=True)
-    own, others = nodes[:, 0], nodes[:, 1:]
-    rows, columns = np.nonzero(is_joined)
-    steps = coo_array((np.ones(len(rows)), (own[rows], others[rows, columns])), (len(samples),) * 2)
-    _, bursts = connected_components(steps, directed=False)
-    return bursts[own], bursts[others], np.bincount(bursts)
+def _bursts_of(ids: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the number and the size of the burst of each of the `ids`, given the `steps`."""
+    samples = np.union1d(ids, steps)
+    starts, ends = samples.searchsorted(steps).T
+    graph = coo_array((np.ones(len(steps)), (starts, ends)), (len(samples), len(samples)))
+    _, bursts = connected_components(graph, directed=False)
+    own = bursts[samples.searchsorted(ids)]
+    return own, np.bincount(bursts)[own]

@@ -20,7 +20,7 @@ from scipy.special import expit
 from data_pipelines.diagnostics.outliers import evenly_spaced
 from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK
 from ocl_jax.learners.knn.near_copies import Bursts, LeftOut, Nearest
-from ocl_jax.learners.knn.ranker import Space
+from ocl_jax.learners.knn.space import Space
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.settings import block_around
@@ -35,6 +35,7 @@ _PRIOR_SAMPLES = 8  # the evidence that the prior is worth
 _EVIDENCE_PER_SAMPLE = 4  # how much of it each further sample of the nearest class lets count
 _LEFT_OUT = 512
 _SHUFFLED = 16
+_FEW_ROWS = 12
 _SMALL_MEMORY = 128  # samples
 _LONGEST_PERIOD = 2**16  # between calibrations
 _SAMPLES_PER_CHANGE = 128  # a smaller share of changed samples hardly moves a rank
@@ -52,7 +53,7 @@ class Calibration(NamedTuple):
 
     bursts: Bursts
     left_out: LeftOut
-    unrelated: float  # the usual distance from an unrelated input to its nearest sample
+    unrelated_distance: float  # from a usual unrelated input to its nearest sample
 
     @classmethod
     def of(cls, space: Space, stop: int, unrelated: np.ndarray | None) -> "Calibration":
@@ -74,14 +75,14 @@ class Calibration(NamedTuple):
 
         # Weak features put known things as far out as unrelated ones. The evidence shows that.
         own = self.left_out.nearest.distances[:, 0]
-        widened = max(self.unrelated, np.median(own) / _USUAL_KNOWN if len(own) else 0)
-        ratios = nearest.distances[:, 0] / (self.unrelated**weight * widened ** (1 - weight))
+        widened = max(self.unrelated_distance, np.median(own) / _USUAL_KNOWN if len(own) else 0)
+        ratios = nearest.distances[:, 0] / self.unrelated_distance**weight / widened ** (1 - weight)
         prior = np.exp(np.interp(ratios, _RATIOS, np.log(_PRIOR)))
         farther = prior**weight * self._share_above(_scores(nearest)) ** (1 - weight)
 
         # The chance is a half at the threshold. It rises more slowly while there is little
         # evidence, since a look-alike of another class may then pass for a known thing.
-        steepness = 3 - 2 * np.sqrt(weight)
+        steepness = 1 + 2 * (1 - weight) ** 4
         known = expit(steepness * np.log(np.maximum(farther, 1e-30) / (1 - NEW)))
         return Novelty(1 - farther, known)
 
@@ -117,12 +118,13 @@ class Calibrator:
         # Take every sample if there are few, or if forgetting has left few of those below `stop`.
         if len(space.memory) < max(_SMALL_MEMORY, 8 * (len(log) - stop)):
             stop = len(log)
-        is_copy = space.memory.log is not log
-        moment = (stop, log.hashes[stop - 1], is_copy, unrelated is None)
+        has_own_ids = space.memory.log is not log
+        # The hash tells samples that took the ids of others, after those were rolled back.
+        moment = (stop, log.hashes[stop - 1], has_own_ids, unrelated is None)
         changes = len(log.forgotten) + len(log.position.relabelled)
         is_changed = abs(changes - self._changes) > len(space.memory) // _SAMPLES_PER_CHANGE
         if self._calibration is None or moment != self._moment or is_changed:
-            own_stop = len(log.living(0, stop)) if is_copy else stop
+            own_stop = len(log.living(0, stop)) if has_own_ids else stop
             self._calibration = Calibration.of(space, own_stop, unrelated)
             self._moment, self._changes = moment, changes
         return self._calibration
@@ -148,7 +150,7 @@ def _unrelated_distance(
         # With its columns shuffled, a network's row keeps its values and loses its meaning.
         rows = memory.log.take_vectors(np.resize(ids, _SHUFFLED)).astype(np.float32)
         vectors = np.random.default_rng(0).permuted(rows, axis=1)
-    else:  # a narrow table: as far as any two of its rows lie apart
-        return float(memory.distances_among(ids).max())
+    else:  # a narrow table: as far as any two rows lie apart, and more while few have shown that
+        return float(memory.distances_among(ids).max()) * (1 + _FEW_ROWS / len(ids))
     found = memory.search(vectors, 1, np.full(len(vectors), stop))
     return float(np.median(1 - found.similarities))

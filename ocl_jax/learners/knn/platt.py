@@ -42,11 +42,8 @@ def _signs(nearest: Nearest, voted: np.ndarray) -> np.ndarray:
 @functools.lru_cache(maxsize=4)
 def _fitted(left_out: LeftOut, k: int) -> np.ndarray:
     voted = vote(left_out.nearest.labels, k).classes[:, 0]
-    signs, hits, counts = (
-        _signs(left_out.nearest, voted),
-        voted == left_out.labels,
-        left_out.weights,
-    )
+    signs = _signs(left_out.nearest, voted)
+    hits, counts = voted == left_out.labels, left_out.weights
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits, offset = signs @ weights, weights - _PRIOR

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ocl_jax.learners.base import Cost, Ranking, State, Task
 from ocl_jax.learners.knn.near_copies import LeftOut, Nearest
 from ocl_jax.learners.knn.options import Options
+from ocl_jax.learners.knn.space import Space
 from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
@@ -63,13 +63,6 @@ class History:
         ids, visible = ids[usable], visible[usable]
         vectors = self.log.vectors[ids].astype(np.float32)
         return ids, Queries(vectors, visible, self.memory.search(vectors, k, visible, breadth))
-
-
-class Space(NamedTuple):
-    """Samples, and the rule that makes vectors like theirs from features."""
-
-    memory: Memory
-    vectors: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,6 +144,9 @@ class Ranker(abc.ABC):
 
     def space(self, state: RankerState, history: History) -> Space:
         """Return the space whose distances best tell known things from new ones."""
+        opening, log = history.scaler.opening, history.log
+        if history.options.scale and opening is not None and len(opening) == len(log):
+            return Space.unscaled(log, opening[log.alive], history.options)
         return Space(history.memory, history.vectors)
 
     def cost(self, state: RankerState, log: SampleLog) -> Cost:

@@ -49,10 +49,11 @@ export function* groupsOf(size, items) {
 }
 
 let changes = Promise.resolve();
+export let changesMade = 0;
 
 // Runs `step` after every change that was asked for before it.
 export function inTurn(step) {
   const result = changes.then(step);
-  changes = result.catch(() => {});
+  changes = result.catch(() => {}).then(() => (changesMade += 1));
   return result;
 }

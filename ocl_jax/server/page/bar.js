@@ -3,7 +3,7 @@
 import { $, setText } from "./dom.js";
 import { forgetPhotos } from "./forgetting.js";
 import { focusGrid, selectAll } from "./grid.js";
-import { confirm, label, meantLabel } from "./labelling.js";
+import { confirmLabels, labelPhotos, meantLabel } from "./labelling.js";
 import { undoLatest } from "./notices.js";
 import { guessOf, onRedraw, selectedPhotos, shownPhotos, state } from "./state.js";
 
@@ -24,10 +24,10 @@ $("#label").onsubmit = async (event) => {
   const text = await meantLabel(field.value);
   if (text === null) return;
   field.value = "";
-  label(taken(chosen), () => text);
+  labelPhotos(taken(chosen), () => text);
 };
-$("#accept").onclick = () => label(taken(guessed()), guessOf);
-$("#confirm").onclick = () => confirm(taken(usable()));
+$("#accept").onclick = () => labelPhotos(taken(guessed()), guessOf);
+$("#confirm").onclick = () => confirmLabels(taken(usable()));
 $("#forget").onclick = () => forgetPhotos(taken(selectedPhotos()));
 $("#select-all").onclick = () => selectAll(!selectedPhotos().length);
 

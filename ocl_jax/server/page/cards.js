@@ -24,11 +24,17 @@ export function removeCards(cards) {
   redraw();
 }
 
-// Every card gets one answer. After a change, only those on screen are asked about again.
+// Every card gets one answer. After a change, those are asked about again that the user sees or is
+// about to act on, or that name a class that has gone.
 function nextToAsk() {
   const isDue = (card) => !card.error && !card.claim && card.askedAt !== state.status.checkpoint;
-  const unanswered = staying(state.cards).filter((card) => !card.prediction);
-  return [...photosOnScreen().filter((photo) => photo.file), ...unanswered].find(isDue);
+  const matters = (card) => {
+    const label = card.label ?? card.prediction?.label ?? null;
+    const isGone = label !== null && !state.counts.has(String(label));
+    return !card.prediction || state.selection.has(card) || isGone;
+  };
+  const onScreen = photosOnScreen().filter((photo) => photo.file);
+  return [...onScreen, ...staying(state.cards).filter(matters)].find(isDue);
 }
 
 async function askAbout(card) {

@@ -39,7 +39,7 @@ function drawItem(label) {
 let drawn = [];
 
 onRedraw(() => {
-  const inputs = [state.counts, state.strengths, state.view, state.leavingPhotos.size, state.leavingClasses.size];
+  const inputs = [state.counts, state.strengths, state.view, state.leaving.size];
   if (inputs.every((each, place) => each === drawn[place])) return; // there may be thousands
   drawn = inputs;
   const labels = [...state.counts.keys()].filter((label) => countOf(label) > 0);
@@ -48,9 +48,15 @@ onRedraw(() => {
   $("#labels").replaceChildren(...labels.map((label) => new Option(label, label)));
 });
 
+function followRenaming(old, name) {
+  for (const card of state.cards) if (card.label === old) card.label = name;
+  for (const [photo, label] of state.leaving) if (label === old) state.leaving.set(photo, name);
+}
+
 async function rename(old, name, expected_counts) {
   try {
     await inTurn(() => post("rename", { old, new: name, expected_counts }));
+    followRenaming(old, name);
     return true;
   } catch (error) {
     complain(error.message);
@@ -71,5 +77,5 @@ export async function renameOrMerge(old) {
   if (other && (await ask(question, ["Merge"])) === null) return;
   if (!(await rename(old, name, [own, other]))) return;
   if (other) new Notice(`Merged ${old} into ${name}, which has ${photos(own + other)}.`);
-  else new Notice(`Renamed ${old} to ${name}.`).offer("Undo", () => rename(name, old, [own, 0]));
+  else new Notice(`Renamed ${old} to ${name}.`).offer("Undo", () => rename(name, old, [state.counts.get(name) ?? 0, 0]));
 }

@@ -5,35 +5,52 @@ import { MOST_IDS, groupsOf, inTurn, post } from "./api.js";
 import { removeCards } from "./cards.js";
 import { photos } from "./dom.js";
 import { Notice, ask, complain } from "./notices.js";
-import { countOf, redraw, state } from "./state.js";
-import { update } from "./sync.js";
+import { redraw, state } from "./state.js";
+import { allPhotosOf, update } from "./sync.js";
 
 const UNDO_SECONDS = 10;
-let waiting = 0;
 
-// Calls `erase` unless the user undoes it in time, and in either case `unhide` afterwards.
-function afterTimeToUndo(what, erase, unhide) {
+async function erase(chosen) {
+  const taught = chosen.filter((photo) => typeof state.leaving.get(photo) === "string");
+  for (const group of groupsOf(MOST_IDS, taught)) {
+    const expected = group.map((photo) => state.leaving.get(photo));
+    await post("forget", { ids: group.map(({ id }) => id), expected });
+  }
+  const erased = new Set(taught.map(({ id }) => id));
+  state.suspects &&= state.suspects.filter(({ id }) => !erased.has(id));
+  removeCards(chosen.filter((photo) => photo.file && state.leaving.has(photo)));
+}
+
+// `seen` has the label that the user saw on each photo, as in `state.leaving`.
+function forgetLater(seen, what) {
+  const chosen = [...seen.keys()];
   const notice = new Notice(`Forgetting ${what} in ${UNDO_SECONDS} seconds.`, { lasting: true });
-  const finish = () => {
-    waiting -= 1;
-    unhide();
+  const unhide = () => {
+    for (const photo of chosen) state.leaving.delete(photo);
     redraw();
   };
   const timer = setTimeout(async () => {
     notice.close();
-    await inTurn(erase).catch((error) => complain(`Could not forget ${what}. ${error.message}`));
+    const failed = (error) => complain(`Could not forget ${what}. ${error.message}`);
+    await inTurn(() => erase(chosen)).catch(failed);
     await update();
-    finish();
+    unhide();
   }, 1000 * UNDO_SECONDS);
   notice.offer("Undo", () => {
     clearTimeout(timer);
-    finish();
+    unhide();
   });
-  waiting += 1;
+  for (const [photo, label] of seen) {
+    photo.claim = null;
+    state.leaving.set(photo, label);
+  }
   redraw();
 }
 
+const asSeen = (list) => new Map(list.map((photo) => [photo, photo.label]));
+
 export async function forgetPhotos(chosen) {
+  const seen = asSeen(chosen); // now, since a card may turn out to be known while the user is asked
   const earlier = chosen.filter((photo) => photo.file && photo.id !== null && !photo.isTaughtHere);
   if (earlier.length) {
     const question = `The classifier already knew ${photos(earlier.length)} of these.`;
@@ -41,53 +58,23 @@ export async function forgetPhotos(chosen) {
     if (answer === null) return;
     if (answer === 0) {
       removeCards(earlier);
-      chosen = chosen.filter((photo) => !earlier.includes(photo));
+      for (const photo of earlier) seen.delete(photo);
     }
   }
-  if (!chosen.length) return;
-  const known = new Set(chosen.filter(({ id }) => id !== null));
-  for (const photo of chosen) {
-    photo.claim = null;
-    state.leavingPhotos.add(photo);
-  }
-  // This waits its turn, since a card whose upload is under way has no id yet.
-  const seen = inTurn(() =>
-    chosen
-      .filter((photo) => photo.id !== null && (known.has(photo) || photo.isTaughtHere))
-      .map(({ id, label }) => ({ id, label })),
-  );
-
-  async function erase() {
-    const samples = await seen;
-    for (const group of groupsOf(MOST_IDS, samples)) {
-      const [ids, expected] = [group.map(({ id }) => id), group.map(({ label }) => label)];
-      await post("forget", { ids, expected });
-    }
-    const erased = new Set(samples.map(({ id }) => id));
-    takeOffPage((photo) => erased.has(photo.id) || (photo.file && chosen.includes(photo)));
-  }
-
-  afterTimeToUndo(photos(chosen.length), erase, () => {
-    for (const photo of chosen) state.leavingPhotos.delete(photo);
-  });
+  if (seen.size) forgetLater(seen, photos(seen.size));
 }
 
-export function forgetClass(label) {
-  const count = countOf(label);
-  state.leavingClasses.add(label);
-
-  async function erase() {
-    await post("forget", { label, expected_count: count });
-    takeOffPage((photo) => photo.label === label);
+// It forgets the photos that the class has now, and none that join it in the time to undo.
+export async function forgetClass(label) {
+  try {
+    const all = (await allPhotosOf(label)).filter((photo) => !state.leaving.has(photo));
+    forgetLater(asSeen(all), `${label} (${photos(all.length)})`);
+  } catch (error) {
+    complain(error.message);
   }
-
-  afterTimeToUndo(`${label} (${photos(count)})`, erase, () => state.leavingClasses.delete(label));
-}
-
-function takeOffPage(isGone) {
-  removeCards(state.cards.filter(isGone));
-  state.suspects &&= state.suspects.filter((photo) => !isGone(photo));
 }
 
 // Leaving now would forget nothing, so the browser asks first.
-addEventListener("beforeunload", (event) => waiting && event.preventDefault());
+addEventListener("beforeunload", (event) => {
+  if ([...state.leaving.values()].some((label) => label !== null)) event.preventDefault();
+});

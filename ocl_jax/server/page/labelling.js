@@ -3,6 +3,9 @@
 // Each photo gets a claim: the label that it should have, and the one that the user saw on it. The
 // server refuses if that is no longer so. A later action replaces or drops the claim, so a long job
 // never overwrites a correction, nor teaches a photo that has been taken away.
+//
+// A claim is { photo, label, seen }, and once it is saved also { isSaved, before }. As a label, null
+// means that the photo is not in the memory.
 
 import { MOST_IDS, groupsOf, inTurn, post, upload } from "./api.js";
 import { photos } from "./dom.js";
@@ -24,11 +27,15 @@ export async function meantLabel(text, except = null) {
   return [twin, label][await ask(question, [`Use “${twin}”`, `Keep “${label}” apart`])] ?? null;
 }
 
-// The label null takes a card's photo out of the memory again.
-function settle(photo, label, id = photo.id) {
+function settle(claim, before, id = claim.photo.id) {
+  const { photo, label } = Object.assign(claim, { isSaved: true, before });
   Object.assign(photo, { label, id: label === null ? null : id, askedAt: null });
   photo.isTaughtHere &&= label !== null;
   if (photo.claim) photo.claim.seen = label;
+  // It may have been forgotten while this was on its way.
+  if (state.leaving.get(photo) || (state.leaving.has(photo) && photo.isTaughtHere)) {
+    state.leaving.set(photo, label);
+  }
 }
 
 async function teach(claim) {
@@ -36,19 +43,16 @@ async function teach(claim) {
   const { id, outcome } = await upload("learn", claim.photo.file, fields);
   claim.photo.isTaughtHere = outcome === "new";
   // If it was there already, undoing must not erase it.
-  claim.before = outcome === "new" ? null : claim.label;
-  settle(claim.photo, claim.label, id);
+  settle(claim, outcome === "new" ? null : claim.label, id);
 }
 
 async function changeStored(claims) {
   const [{ label }] = claims;
   const body = { ids: claims.map(({ photo }) => photo.id), expected: claims.map(({ seen }) => seen ?? "") };
   await (label === null ? post("forget", body) : post("relabel", { ...body, label }));
-  for (const claim of claims) {
-    claim.before = claim.seen;
-    settle(claim.photo, label);
-  }
-  state.suspects &&= state.suspects.filter((photo) => !claims.some((claim) => claim.photo === photo));
+  const moved = new Set(claims.filter(({ seen }) => seen !== label).map(({ photo }) => photo.id));
+  state.suspects &&= state.suspects.filter(({ id }) => !moved.has(id));
+  for (const claim of claims) settle(claim, claim.seen);
 }
 
 // Sends those of the `claims` that still stand, which have one label, and returns any errors.
@@ -89,21 +93,24 @@ async function run(claims) {
   await update();
   notice.close();
   if (errors.length) {
-    const left = claims.filter((claim) => claim.before === undefined);
+    const left = claims.filter((claim) => !claim.isSaved);
     for (const { photo } of left) state.selection.add(photo);
     complain(`${photos(left.length)} not saved. ${errors[0].message}`);
     redraw();
   }
-  return claims.filter(({ before, label }) => before !== undefined && before !== label);
+  return claims.filter(({ isSaved, before, label }) => isSaved && before !== label);
 }
 
-export async function label(chosen, labelOf) {
+export async function labelPhotos(chosen, labelOf) {
+  // A file that was added again and is labelled is wanted after all.
+  const ids = new Set(chosen.map(({ id }) => id));
+  for (const photo of state.leaving.keys()) if (photo.id !== null && ids.has(photo.id)) state.leaving.delete(photo);
   const changed = await run(chosen.map((photo) => ({ photo, label: labelOf(photo), seen: photo.label })));
   if (!changed.length) return;
   const labels = new Set(changed.map((claim) => claim.label));
   const as = labels.size === 1 ? ` as ${changed[0].label}` : "";
   new Notice(`Labelled ${photos(changed.length)}${as}.`).offer("Undo", async () => {
-    const untouched = changed.filter(({ photo, label }) => photo.label === label && !photo.claim);
+    const untouched = changed.filter(({ photo, label }) => photo.label === label && !photo.claim && !state.leaving.has(photo));
     const undone = await run(untouched.map(({ photo, label, before }) => ({ photo, label: before, seen: label })));
     const since = changed.length - untouched.length;
     new Notice(`Undone for ${photos(undone.length)}.${since ? ` ${photos(since)} had changed since.` : ""}`);
@@ -111,7 +118,7 @@ export async function label(chosen, labelOf) {
 }
 
 // Says that the labels of these suspects are right, or takes that back.
-export async function confirm(chosen, isRight = true) {
+export async function confirmLabels(chosen, isRight = true) {
   const bodies = [...groupsOf(MOST_IDS, chosen)].map((group) => {
     return { ids: group.map(({ id }) => id), expected: group.map((each) => each.label), is_right: isRight };
   });
@@ -119,7 +126,7 @@ export async function confirm(chosen, isRight = true) {
     for (const body of bodies) await inTurn(() => post("confirm", body));
     if (isRight) {
       state.suspects = state.suspects.filter((photo) => !chosen.includes(photo));
-      new Notice(`Marked ${photos(chosen.length)} as right.`).offer("Undo", () => confirm(chosen, false));
+      new Notice(`Marked ${photos(chosen.length)} as right.`).offer("Undo", () => confirmLabels(chosen, false));
     }
   } catch (error) {
     complain(error.message);

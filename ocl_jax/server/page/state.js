@@ -22,16 +22,15 @@ export const state = {
   suspects: null, // until they are known
   classPhotos: null, // likewise
   selection: new Set(),
-  // What is forgotten, but can still be brought back.
-  leavingPhotos: new Set(),
-  leavingClasses: new Set(),
+  // Photos that are forgotten but can still be brought back, each with the label that the user saw
+  // on it; null if it only leaves the page.
+  leaving: new Map(),
 };
 
+// A card hides only if it is leaving itself, so that a file can be added again at once.
 export function staying(list) {
-  const ids = new Set([...state.leavingPhotos].map((photo) => photo.id ?? photo));
-  return (list ?? []).filter(
-    (photo) => !ids.has(photo.id ?? photo) && !state.leavingClasses.has(photo.label),
-  );
+  const ids = new Set([...state.leaving].map(([{ id }, label]) => label !== null && id));
+  return (list ?? []).filter((photo) => (photo.file ? !state.leaving.has(photo) : !ids.has(photo.id)));
 }
 
 export function shownPhotos() {
@@ -42,15 +41,16 @@ export function shownPhotos() {
 export const selectedPhotos = () => shownPhotos().filter((photo) => state.selection.has(photo));
 
 export function countOf(label) {
-  const leaving = [...state.leavingPhotos].filter((photo) => photo.label === label);
-  return state.leavingClasses.has(label) ? 0 : (state.counts.get(label) ?? 0) - leaving.length;
+  const leaving = [...state.leaving].filter((entry) => entry[1] === label);
+  return (state.counts.get(label) ?? 0) - new Set(leaving.map(([{ id }]) => id)).size;
 }
 
 // The label that the classifier proposes for a photo; null if it proposes none.
 export function guessOf(photo) {
-  if (state.view.name === "suspects") return photo.suggestion;
   const { label = null, is_new } = photo.prediction ?? {};
-  return photo.id !== null || label === null || is_new ? null : String(label);
+  const ofCard = photo.id !== null || label === null || is_new ? null : String(label);
+  const guess = state.view.name === "suspects" ? photo.suggestion : ofCard;
+  return state.counts.has(guess) ? guess : null; // its class may have gone since
 }
 
 const drawers = [];

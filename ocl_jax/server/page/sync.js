@@ -1,15 +1,17 @@
 // Following the server: whatever anyone saves is fetched, and so is the class that is opened.
 
-import { MOST_IDS, get } from "./api.js";
+import { MOST_IDS, changesMade, get } from "./api.js";
 import { redraw, state } from "./state.js";
 
 const POLL_MS = 2000;
 const POLL_PATIENCE_MS = 20_000;
+const RESTING = 10; // times as long as a review took
 const samples = new Map(); // by id, so that a photo stays one object, selected or not
 let pages = 1; // of the open class
 let fetched = {}; // the view, the save and the pages that the state is of
 let reviewed = null; // the save that the suspects are of
 let isReviewing = false;
+let restUntil = 0;
 let updates = Promise.resolve();
 
 function photoOf({ id, label, path, suggestion }) {
@@ -18,7 +20,7 @@ function photoOf({ id, label, path, suggestion }) {
   return Object.assign(samples.get(id), { label: String(label) });
 }
 
-async function samplesOf(label) {
+async function samplesOf(label, pages) {
   const found = [];
   for (let page = 0; page < pages && found.length === page * MOST_IDS; page++) {
     const query = { label, limit: MOST_IDS, ...(page && { before: found.at(-1).id }) };
@@ -27,14 +29,18 @@ async function samplesOf(label) {
   return found;
 }
 
-// This can take long in a large memory, so nothing waits for it.
+export const allPhotosOf = async (label) => (await samplesOf(label, Infinity)).map(photoOf);
+
+// In a large memory this takes long, so nothing waits for it, and the server gets a rest after it.
 async function review() {
   const { checkpoint } = state.status;
-  if (isReviewing || reviewed === checkpoint) return;
+  const isResting = performance.now() < restUntil && state.view.name !== "suspects";
+  if (isReviewing || isResting || reviewed === checkpoint) return;
+  const [began, changes] = [performance.now(), changesMade];
   isReviewing = true;
   try {
     const [suspects, strengths] = await Promise.all([get("suspects"), get("strengths")]);
-    if (state.suspects && checkpoint !== state.status.checkpoint) return; // it would undo a change
+    if (changes !== changesMade) return; // it would bring back what has just been corrected
     state.suspects = suspects.map(photoOf);
     state.strengths = new Map(strengths.map((each) => [String(each.label), each]));
     reviewed = checkpoint;
@@ -43,6 +49,7 @@ async function review() {
     // The next poll tries again.
   } finally {
     isReviewing = false;
+    restUntil = performance.now() + RESTING * (performance.now() - began);
   }
 }
 
@@ -51,7 +58,7 @@ async function catchUp() {
   const wanted = { view: state.view, checkpoint: status.checkpoint, pages };
   if (Object.keys(wanted).some((key) => wanted[key] !== fetched[key])) {
     const counts = new Map(Object.entries(await get("classes")));
-    const found = counts.has(wanted.view.label) ? await samplesOf(wanted.view.label) : [];
+    const found = counts.has(wanted.view.label) ? await samplesOf(wanted.view.label, pages) : [];
     if (state.view === wanted.view) state.classPhotos = found.map(photoOf);
     state.counts = counts;
     fetched = wanted;

@@ -35,20 +35,32 @@ def test_photos_are_moved_and_forgotten_with_undo(visit):
     page.expect(DETAILS, "Photo 2", "Photo 1", "Photo 0")
 
 
-def test_a_class_is_forgotten_unless_another_has_changed_it(visit, picture):
+def test_forgetting_a_class_takes_only_what_it_had(visit, picture):
     page = visit(red=30, green=2)
-    for is_changed in (True, False):
+    for is_corrected in (True, False):
         page.click("#classes a", 1)
         page.expect("#title", "red")
         page.click("#forget-class")
         page.expect("#classes .label", "green")
-        if is_changed:
-            page.other.send_images("/learn", picture("red"), label="red")
-        page.let_time_to_undo_pass()
-        if is_changed:
-            page.expect_part("#notices .bad", "now has 31 photos, not 30")
-            page.expect("#classes .count", "2", "31")
-    page.expect_stored(green=2)
+        if is_corrected:
+            page.other.post("/relabel", json={"ids": [0], "label": "green"})
+            page.let_time_to_undo_pass()
+            page.expect_part("#notices .bad", "now taught as 'green'")
+            page.expect("#classes .count", "3", "29")
+    page.other.send_images("/learn", picture("red"), label="red")
+    page.let_time_to_undo_pass()
+    page.expect_stored(green=3, red=1)
+
+
+def test_a_forget_outlasts_the_renaming_of_its_class(visit):
+    page = visit("#class=red", red=3)
+    page.click("#grid li")
+    page.click("#forget")
+    page.click("#rename")
+    page.press("rose\n")
+    page.expect("#title", "rose")
+    page.let_time_to_undo_pass()
+    page.expect_stored(rose=2)
 
 
 def test_a_class_of_5000_is_all_there_with_few_tiles(visit, tmp_path):

@@ -117,6 +117,35 @@ def test_a_card_of_a_known_photo_says_so_and_asks_before_erasing_it(visit, class
     page.expect_stored()
 
 
+def test_a_card_that_turns_out_to_be_known_is_never_erased(visit, classifier, picture):
+    classifier.learn(photos := [picture("red"), picture("red")], "red")
+    page = visit()
+    page.add(photos[0])
+    page.expect(DETAILS, "Already taught")
+    page.relay.cut()
+    page.add(photos[1])
+    page.click("#grid li", 1)
+    page.click("#forget")
+    page.relay.is_cut = False
+    page.expect(DETAILS, "Already taught", "Already taught")  # while the question is open
+    page.click("#question button", 0)
+    page.let_time_to_undo_pass()
+    page.expect("#to-new .count", "")
+    page.add("green")
+    page.label("green")  # which is sent after any forget
+    page.expect_stored(green=1, red=2)
+
+
+def test_cards_off_screen_follow_a_renaming(visit):
+    page = visit(red=2)
+    page.add(*["red"] * 50)
+    page.expect("#accept", "Yes, red")
+    page.other.post("/rename", json={"old": "red", "new": "rose"})
+    page.expect("#accept", "Yes, rose")
+    page.click("#accept")
+    page.expect_stored(rose=52)
+
+
 def test_accepting_a_guess_does_not_scroll(visit):
     page = visit(red=3)
     page.add(*["red"] * 30)

@@ -7,77 +7,16 @@ first t rows are those of the first t samples alone. So a new sample adds a row 
 and zeroing k(x) W^T from column t on gives exactly the fit on the samples before t.
 """
 
-import dataclasses
-import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from data_pipelines.diagnostics.outliers import UsualRows, evenly_spaced, without_outliers
-from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK
-from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.scaler import Array, running_sums
 from ocl_jax.memory.products import dot_products
 
 _RIDGE = 0.01
 _BAND = 256
-_TRANSFORM_ROWS = 512
-LARGEST_SOLVED_AGAIN = 128  # samples. To forget, a larger regression is updated instead
-
-
-@dataclasses.dataclass(frozen=True)
-class InputTransform:
-    """Centres and scales inputs, so that a kernel of width 1 suits them."""
-
-    centre: np.ndarray
-    factors: np.ndarray | float
-    normalises: bool
-
-    @classmethod
-    def fit(cls, inputs: np.ndarray, options: Options) -> "InputTransform":
-        """Fit the transform to `inputs`.
-
-        Each column gets its own scale only in a table. On a network's features that adds noise.
-        """
-        rows = inputs[evenly_spaced(len(inputs), _TRANSFORM_ROWS)].astype(np.float64)
-        if len(rows) > 2:
-            rows = without_outliers(rows, UsualRows.of(rows))
-        variances = rows.var(axis=0)
-        is_cosine = options.metric == "cosine"
-        factors: np.ndarray | float = 1 / math.sqrt(variances.sum() or 1)
-        if options.scale and (not is_cosine or _has_mixed_units(variances)):
-            factors = 1 / np.sqrt(np.where(variances > 0, variances, np.inf) * len(variances))
-        centre = rows.mean(axis=0)
-        if len(inputs) > LARGEST_SOLVED_AGAIN and not options.scale:
-            # This transform outlasts a forgetting. From an exact mean and the other rows, the
-            # forgotten one could be worked out. (A scaler keeps such a mean in any case.)
-            step = 2.0 ** math.floor(math.log2(math.sqrt(variances.mean() or 1) / 8))
-            centre = np.round(centre / step) * step
-        return cls(centre, factors, is_cosine)
-
-    def equals(self, other: "InputTransform") -> bool:
-        """Tell whether the `other` gives the same points."""
-        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
-
-    @property
-    def suits_plain_cosine(self) -> bool:
-        """Tell whether the inputs look like a network's features, and not like a table."""
-        is_wide = len(self.centre) >= NARROWEST_NETWORK
-        return is_wide and self.normalises and np.ndim(self.factors) == 0
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """Return float64 points. Far ones are clipped, or rounding would ruin their kernel."""
-        points = (inputs - self.centre) * self.factors
-        if self.normalises:
-            return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
-        return points.clip(-1e3, 1e3)
-
-
-def _has_mixed_units(variances: np.ndarray) -> bool:
-    """Tell whether a few columns hold most of the variance."""
-    shares, width = variances / (variances.sum() or 1), len(variances)
-    return np.square(shares).sum() * (width / 2 if width < NARROWEST_NETWORK else 4) > 1
 
 
 class Band(NamedTuple):
@@ -102,10 +41,10 @@ def weights(kernel: Array, bands: tuple[Band, ...], seen: Array) -> Array:
     return _times_inverse(_whitened(kernel, bands) * is_seen, bands)
 
 
-def own_weights(places: np.ndarray, bands: tuple[Band, ...], seen: int) -> np.ndarray:
-    """Return w for the samples at `places`, each fitted on the others among the first `seen`."""
+def own_weights(places: np.ndarray, bands: tuple[Band, ...]) -> np.ndarray:
+    """Return w for the samples at `places`, each fitted on all the others."""
     is_own = places[:, None] == np.arange(bands[-1].rows.shape[1])
-    precisions = weights(is_own.astype(np.float64), bands, np.full(len(places), seen))
+    precisions = _times_inverse(_whitened(is_own.astype(np.float64), bands), bands)
     return np.where(is_own, 0, -precisions / precisions[is_own][:, None])
 
 

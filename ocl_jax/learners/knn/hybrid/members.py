@@ -67,7 +67,7 @@ def vote(nearby: Nearby, ages: Array = 1) -> Array:
     """Return the log of each class's share. A neighbour counts less the farther and older it is."""
     xp = nearby.ratios.__array_namespace__()
     ranks = xp.arange(1, nearby.ratios.shape[1] + 1, dtype=xp.float32)
-    weights = nearby.is_present * xp.exp(-3 * nearby.ratios) / xp.sqrt(ranks) / ages
+    weights = nearby.is_present * xp.exp(-3 * xp.maximum(nearby.ratios, 0)) / xp.sqrt(ranks) / ages
     weights /= weights.sum(axis=1, keepdims=True) + 1e-30
     return xp.log(shares(nearby, weights) + 0.01)
 

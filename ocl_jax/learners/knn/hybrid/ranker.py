@@ -16,7 +16,8 @@ from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
 from ocl_jax.learners.knn.hybrid.ridge import Ridge
 from ocl_jax.learners.knn.near_copies import LeftOut, Nearest
 from ocl_jax.learners.knn.options import Options
-from ocl_jax.learners.knn.ranker import History, Queries, Ranker, Space
+from ocl_jax.learners.knn.ranker import History, Queries, Ranker
+from ocl_jax.learners.knn.space import Space
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.memory import Memory
 from ocl_jax.memory.settings import block_around, power_of_two_up_to

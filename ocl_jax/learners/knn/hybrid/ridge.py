@@ -19,15 +19,16 @@ from ocl_jax.learners.knn.hybrid.candidates import (
     ClassModel,
     first_distinct,
 )
-from ocl_jax.learners.knn.hybrid.kernel import Band, InputTransform
+from ocl_jax.learners.knn.hybrid.kernel import Band
 from ocl_jax.learners.knn.hybrid.members import RIDGE_UNIT, MemberScores, Nearby
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
+from ocl_jax.learners.knn.input_transform import LARGEST_FITTED_AGAIN, InputTransform
 from ocl_jax.learners.knn.options import Options
-from ocl_jax.learners.knn.ranker import Queries, Space
+from ocl_jax.learners.knn.ranker import Queries
+from ocl_jax.learners.knn.space import Space
 from ocl_jax.learners.scaler import Array
 from ocl_jax.memory import neighbours
 from ocl_jax.memory.log import SampleLog
-from ocl_jax.memory.memory import Memory
 from ocl_jax.storage.plain import State
 
 OPENING = 32  # with fewer samples, each query has a transform fitted on all before it
@@ -147,15 +148,13 @@ class Ridge(ClassModel):
             fit.similarities[rows, columns] = np.where(is_seen, 1 + logs, -np.inf)
         return fit
 
-    def fit_left_out(self, ids: np.ndarray, stop: int) -> SampleWeights:
-        """Fit each of the stored samples `ids` on the others below `stop`."""
+    def fit_left_out(self, ids: np.ndarray) -> SampleWeights:
+        """Fit each of the stored samples `ids` on the others."""
         transform, bands = self.solution.transform, self.solution.bands
         places = self.kept.ids.searchsorted(ids)
-        seen = int(self.kept.ids.searchsorted(stop))
         logs = kernel.log_kernel(transform(self.kept.inputs[places]), bands)
-        logs[:, seen:] = -np.inf
         logs[np.arange(len(ids)), places] = -np.inf
-        return SampleWeights(kernel.own_weights(places, bands, seen), 1 + logs)
+        return SampleWeights(kernel.own_weights(places, bands), 1 + logs)
 
     def by_class(self, log: SampleLog, fit: SampleWeights) -> ByClass:
         """Sum the `fit` over each class's samples."""
@@ -173,29 +172,16 @@ class Ridge(ClassModel):
         return ByClass(classes, total(fit.weights), counts, np.maximum(means, -3))
 
     def unscaled_space(self, log: SampleLog) -> Space:
-        """Return a copy of the samples, with ids of its own, that has not passed the scaler.
-
-        A network's features are not centred, since that hides how far a query is from them all.
-        Nor, for the same reason, are a table's rows normalised.
-        """
+        """Return `Space.unscaled`, which is made once."""
         relabelled = len(log.position.relabelled)
         if relabelled not in self._spaces:
-            transform, metric = (
-                dataclasses.replace(self._transform(), normalises=False),
-                "euclidean",
-            )
-            if self._transform().suits_plain_cosine:
-                transform, metric = InputTransform(np.zeros(1), 1.0, normalises=True), "cosine"
-            ids, copy = self.kept.ids, SampleLog(log.dim)
-            points = transform(self.kept.inputs).astype(np.float16)
-            copy.append(points, log.labels[ids], log.hashes[ids], np.zeros_like(ids))
-            memory = Memory(copy, "scan", self.options.index, self.options.seed, metric)
             self._spaces.clear()
-            self._spaces[relabelled] = Space(memory, transform)
+            self._spaces[relabelled] = Space.unscaled(log, self.kept.inputs, self.options)
         return self._spaces[relabelled]
 
     @functools.cached_property
     def _spaces(self) -> dict[int, Space]:
+        """The latest space, by the count of relabellings. Any other change makes a new ridge."""
         return {}
 
     def candidates(
@@ -210,11 +196,11 @@ class Ridge(ClassModel):
             assert queries.inputs is not None
             fit = self.fit(queries.inputs, queries.visible)
         else:
-            fit = self.fit_left_out(left_out, len(log))
+            fit = self.fit_left_out(left_out)
         classes, fits, counts, means = self.by_class(log, fit)
         is_known = counts > 0
         if horizon is None:
-            fits = _regardless_of_size(fits, counts)
+            fits = _CAUTION * _regardless_of_size(fits, counts)
         order = np.argsort(np.where(is_known, -fits, np.inf), axis=1, kind="stable")
         best = np.take_along_axis(np.where(is_known, classes, NONE), order[:, :CANDIDATES], 1)
         found = self._nearest(fit)
@@ -239,7 +225,7 @@ class Ridge(ClassModel):
     def forget(self, log: SampleLog, ids: np.ndarray) -> "Ridge":
         """Start again, unless the ridge is large and loses little. Then its transform is kept."""
         kept = self.kept[log.alive[self.kept.ids]]
-        is_large = min(self.transform_rows, len(kept.ids)) > kernel.LARGEST_SOLVED_AGAIN
+        is_large = min(self.transform_rows, len(kept.ids)) > LARGEST_FITTED_AGAIN
         if not is_large or len(ids) > len(kept.ids) // _SAMPLES_PER_REMOVAL:
             return self.recount(log)
         return Ridge(self.options, kept, self.transform_rows, self._transform()).going_on_from(self)
@@ -283,4 +269,4 @@ def _regardless_of_size(fits: np.ndarray, counts: np.ndarray) -> np.ndarray:
     # The fits keep their sum, so classes of one size keep their ratios and their scale.
     claims = np.maximum(fits, 0) + _GRAIN * (counts > 0)
     usual = (factors * claims).sum(axis=1) / np.maximum(claims.sum(axis=1), _GRAIN)
-    return _CAUTION * fits * factors / np.maximum(usual, _GRAIN)[:, None]
+    return fits * factors / np.maximum(usual, _GRAIN)[:, None]
