@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ocl_jax.learners.knn import near_copies
-from ocl_jax.learners.knn.near_copies import LeftOut
+from ocl_jax.classifier.predictions import samples_of
+from ocl_jax.learners.knn.near_copies import Bursts, LeftOut
 from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.store import Store
 from ocl_jax.learners.knn.vocabulary import Label
@@ -27,6 +27,7 @@ _CONFIRMED = "confirmed"  # in a snapshot's metadata: (n, 2) ids, each with the 
 _NEIGHBOURS = 128
 _NEAR = 16
 _SHARPNESS = 5
+_TAUGHT_TOGETHER = 8  # ids apart
 _PIECE = 128  # samples between chances for another thread to use the memory
 
 
@@ -62,18 +63,16 @@ def review(store: Store, min_doubt: float, go_on: Callable[[], None] = lambda: N
     """
     suspects = []
     taken_for = collections.defaultdict[Label, collections.Counter[Label]](collections.Counter)
-    for snapshot, left_out in _pieces(store):
+    for snapshot, bursts, ids in _pieces(store):
         go_on()
-        doubts, rivals = _doubts(left_out)
-        decode = snapshot.vocabulary.decode
-        ids, labels = left_out.ids.tolist(), decode(left_out.labels).tolist()
-        is_listed = (rivals >= 0) & (doubts >= min_doubt) & ~is_confirmed(snapshot, left_out.ids)
-        for row in np.flatnonzero(is_listed):
-            rival, path = snapshot.vocabulary.names[rivals[row]], snapshot.paths[ids[row]]
-            suspects.append(Suspect(ids[row], labels[row], rival, float(doubts[row]), path))
-        nearest = decode(left_out.nearest.labels[:, 0]).tolist()
+        left_out = bursts.leave_out(snapshot.memory, ids, _NEIGHBOURS)
+        labels = snapshot.vocabulary.decode(left_out.labels).tolist()
+        nearest = snapshot.vocabulary.decode(left_out.nearest.labels[:, 0]).tolist()
         for label, found, weight in zip(labels, nearest, left_out.weights.tolist(), strict=True):
             taken_for[label][found] += weight
+        doubted = left_out.ids[_doubts(left_out)[0] >= min_doubt]
+        if len(doubted := doubted[~is_confirmed(snapshot, doubted)]):
+            suspects += _suspects(snapshot, bursts, doubted, min_doubt)
     with store.reading() as snapshot:
         labels = snapshot.vocabulary.decode(np.flatnonzero(snapshot.class_sizes())).tolist()
     classes = [_strength(label, taken_for[label]) for label in sorted(labels)]
@@ -106,17 +105,34 @@ def is_confirmed(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
     return np.isin(ids, confirmed[snapshot.log.labels[confirmed] == classes])
 
 
-def _pieces(store: Store) -> Iterator[tuple[Snapshot, LeftOut]]:
+def _suspects(snapshot: Snapshot, bursts: Bursts, ids: np.ndarray, least: float) -> list[Suspect]:
+    """Judge the samples `ids` again. A near copy from another time is a second opinion."""
+    left_out = bursts._replace(most_apart=_TAUGHT_TOGETHER).leave_out(
+        snapshot.memory, ids, _NEIGHBOURS
+    )
+    doubts, rivals = _doubts(left_out)
+    listed = (rivals >= 0) & (doubts >= least)
+    suggestions = snapshot.vocabulary.decode(rivals[listed]).tolist()
+    rows = zip(
+        samples_of(snapshot, left_out.ids[listed]),
+        suggestions,
+        doubts[listed].tolist(),
+        strict=True,
+    )
+    return [Suspect(each.id, each.label, rival, doubt, each.path) for each, rival, doubt in rows]
+
+
+def _pieces(store: Store) -> Iterator[tuple[Snapshot, Bursts, np.ndarray]]:
     """Yield the samples some at a time, while no other thread changes the memory."""
     with store.reading() as snapshot:
         # The first two samples give the scaler no spread, so their vectors say little.
         ids = snapshot.log.living(2 if snapshot.loop.options.scale else 0)
-        bursts = near_copies.Bursts.of(snapshot.memory, len(snapshot.log))
+        bursts = Bursts.of(snapshot.memory, len(snapshot.log))
     for start in range(0, len(ids), _PIECE):
         with store.reading() as snapshot:
             piece = ids[start : start + _PIECE]
             if len(piece := piece[snapshot.log.alive[piece]]):  # some may have been forgotten
-                yield snapshot, bursts.leave_out(snapshot.memory, piece, _NEIGHBOURS)
+                yield snapshot, bursts, piece
 
 
 def _doubts(left_out: LeftOut) -> tuple[np.ndarray, np.ndarray]:

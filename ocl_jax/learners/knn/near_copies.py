@@ -56,6 +56,7 @@ class Bursts(NamedTuple):
     stop: int
     radius: float  # two samples that are nearer than this are near copies
     class_sizes: np.ndarray
+    most_apart: float = math.inf  # in ids, that two near copies may have been taught
 
     @classmethod
     def of(cls, memory: Memory, stop: int) -> "Bursts":
@@ -111,6 +112,7 @@ class Bursts(NamedTuple):
         )
         is_close = 1 - found.similarities < self.radius
         is_close &= log.labels_of(found.ids) == log.labels[ids, None]
+        is_close &= np.abs(found.ids - ids[:, None]) <= self.most_apart
         is_copy = (found.ids >= 0) & (log.hashes[found.ids] == log.hashes[ids, None])
         rows, columns = np.nonzero(is_close | is_copy)
         return found, np.column_stack([ids[rows], found.ids[rows, columns]])

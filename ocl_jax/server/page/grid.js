@@ -30,6 +30,11 @@ function drawTile(tile, photo, place) {
   const { columns, width, height } = layout;
   const { headline, detail, kind } = captionOf(photo);
   const url = thumbnailOf(photo);
+  const isSelected = state.selection.has(photo);
+  const inputs = [place, shown.length, width, height, headline, detail, kind, url, isSelected];
+  const drawn = JSON.stringify([...inputs, url === null, place === cursor, !photo.claim]);
+  if (tile.drawn === drawn) return tile; // or each scroll would lay every tile out again
+  tile.drawn = drawn;
   tile.style.cssText = `width: ${width}px; height: ${height}px;
     left: ${(place % columns) * width}px; top: ${Math.floor(place / columns) * height}px`;
   Object.assign(tile, {
@@ -37,7 +42,7 @@ function drawTile(tile, photo, place) {
     place,
     title: photo.name,
     className: `${kind} ${place === cursor ? "cursor" : ""}`,
-    ariaSelected: state.selection.has(photo),
+    ariaSelected: isSelected,
     ariaBusy: Boolean(photo.claim),
     ariaPosInSet: place + 1,
     ariaSetSize: shown.length,
@@ -60,8 +65,10 @@ function drawTiles() {
   tiles = new Map(near);
   setChildren(grid, [...tiles.values()]);
   grid.setAttribute("aria-activedescendant", `photo-${cursor}`);
-  if (!$("#viewer").open) fetchThumbnails(photosOnScreen());
+  if (!$("#viewer").open) fetchThumbnails(photosOnScreen(), afterThumbnail);
 }
+
+const afterThumbnail = () => ($("#viewer").open ? redraw() : drawTiles());
 
 onRedraw(() => {
   if (view !== state.view) [view, cursor, anchor] = [state.view, 0, 0];

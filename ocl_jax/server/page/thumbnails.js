@@ -17,11 +17,11 @@ export const thumbnailOf = (photo) => photo.url ?? urls.get(photo.id);
 
 export const whyMissing = (photo) => (photo.name ? "File moved or changed" : "Picture not kept");
 
-// Fetches some of the thumbnails that these photos lack. Each arrival redraws, and so goes on.
-export function fetchThumbnails(wanted) {
+// Fetches some of the thumbnails that these photos lack. Each arrival calls `draw`, and so goes on.
+export function fetchThumbnails(wanted, draw = redraw) {
   for (const photo of wanted) {
     if (underWay.size >= AT_ONCE || !state.isOnline) return;
-    if (thumbnailOf(photo) === undefined && !underWay.has(photo.id)) fetchOne(photo.id);
+    if (thumbnailOf(photo) === undefined && !underWay.has(photo.id)) fetchOne(photo.id).then(draw);
   }
 }
 
@@ -39,5 +39,4 @@ async function fetchOne(id) {
     if (url) URL.revokeObjectURL(url);
     urls.delete(oldest);
   }
-  redraw();
 }
