@@ -53,6 +53,7 @@ $("#use-camera").onclick = async () => {
 };
 
 // Shots stay selected, so that several views of a thing are labelled together.
-$("#snap").onclick = async () => video.videoWidth && shots.push(...addCards([await frame()], shots));
+$("#snap").onclick = async () =>
+  video.videoWidth && shots.push(...addCards([await frame()], shots));
 
 onRedraw(() => state.view.name !== "new" && video.srcObject && show(null));

@@ -21,8 +21,8 @@ export function weaknessOf(label) {
   if (recall >= WEAK_BELOW) return [];
   return [
     `Mistaken for ${taken_for}`,
-    `Left out in turn, only ${percent(recall)} of its photos are recognised, and most of the ` +
-      `others look like ${taken_for}. Add photos of both that show how they differ.`,
+    `Left out in turn, only ${percent(recall)} of its photos are recognised, and the others ` +
+      `most often look like ${taken_for}. Add photos of both that show how they differ.`,
   ];
 }
 
@@ -72,10 +72,12 @@ export async function renameOrMerge(old) {
   const name = await meantLabel(text ?? "", old);
   if (name === null || name === old) return;
   const [own, other] = [old, name].map((label) => state.counts.get(label) ?? 0);
-  const question =
-    `Merge “${old}” (${photos(own)}) into “${name}” (${photos(other)})? That cannot be undone.`;
+  const question = `Merge “${old}” (${photos(own)}) into “${name}” (${photos(other)})? That cannot be undone.`;
   if (other && (await ask(question, ["Merge"])) === null) return;
   if (!(await rename(old, name, [own, other]))) return;
   if (other) new Notice(`Merged ${old} into ${name}, which has ${photos(own + other)}.`);
-  else new Notice(`Renamed ${old} to ${name}.`).offer("Undo", () => rename(name, old, [state.counts.get(name) ?? 0, 0]));
+  else
+    new Notice(`Renamed ${old} to ${name}.`).offer("Undo", () =>
+      rename(name, old, [state.counts.get(name) ?? 0, 0]),
+    );
 }

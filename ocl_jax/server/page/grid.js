@@ -96,7 +96,8 @@ function moveTo(place, asRange) {
   cursor = Math.max(0, Math.min(place, shown.length - 1));
   if (asRange) choose(cursor, true);
   else anchor = cursor;
-  const top = grid.getBoundingClientRect().top + Math.floor(cursor / layout.columns) * layout.height;
+  const top =
+    grid.getBoundingClientRect().top + Math.floor(cursor / layout.columns) * layout.height;
   const hiddenBelow = top + layout.height - $("footer").getBoundingClientRect().top;
   const hiddenAbove = top - $("#banners").offsetHeight;
   scrollBy(0, Math.min(hiddenAbove, Math.max(hiddenBelow, 0)));
@@ -124,8 +125,14 @@ grid.onkeydown = (event) => {
   const { columns, height } = layout;
   const page = columns * Math.max(1, Math.floor(innerHeight / height) - 1);
   const step = {
-    ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns,
-    PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity,
+    ArrowLeft: -1,
+    ArrowRight: 1,
+    ArrowUp: -columns,
+    ArrowDown: columns,
+    PageUp: -page,
+    PageDown: page,
+    Home: -Infinity,
+    End: Infinity,
   }[event.key];
   const isCommand = event.ctrlKey || event.metaKey;
   if (step && !event.altKey) moveTo(cursor + step, event.shiftKey);

@@ -15,13 +15,20 @@ import { update } from "./sync.js";
 
 const UPLOADS_AT_ONCE = 4; // so that they share saves
 
-const folded = (label) => label.normalize("NFKC").toLowerCase().replace(/[\s_.-]+/g, " ").trim();
+const folded = (label) =>
+  label
+    .normalize("NFKC")
+    .toLowerCase()
+    .replace(/[\s_.-]+/g, " ")
+    .trim();
 
 // Returns the label that the user means by `text`, asking if another is spelt almost the same.
 export async function meantLabel(text, except = null) {
   const label = text.trim().normalize();
   if (!label || state.counts.has(label)) return label || null;
-  const twin = [...state.counts.keys()].find((each) => each !== except && folded(each) === folded(label));
+  const twin = [...state.counts.keys()].find(
+    (each) => each !== except && folded(each) === folded(label),
+  );
   if (twin === undefined) return label;
   const question = `There is already a class “${twin}”, with ${photos(countOf(twin))}.`;
   return [twin, label][await ask(question, [`Use “${twin}”`, `Keep “${label}” apart`])] ?? null;
@@ -48,7 +55,10 @@ async function teach(claim) {
 
 async function changeStored(claims) {
   const [{ label }] = claims;
-  const body = { ids: claims.map(({ photo }) => photo.id), expected: claims.map(({ seen }) => seen ?? "") };
+  const body = {
+    ids: claims.map(({ photo }) => photo.id),
+    expected: claims.map(({ seen }) => seen ?? ""),
+  };
   await (label === null ? post("forget", body) : post("relabel", { ...body, label }));
   const moved = new Set(claims.filter(({ seen }) => seen !== label).map(({ photo }) => photo.id));
   state.suspects &&= state.suspects.filter(({ id }) => !moved.has(id));
@@ -60,7 +70,10 @@ async function send(claims) {
   const standing = claims.filter((claim) => claim.photo.claim === claim);
   const stored = standing.filter(({ photo }) => photo.id !== null);
   const untaught = standing.filter(({ photo, label }) => photo.id === null && label !== null);
-  const results = await Promise.allSettled([...untaught.map(teach), stored.length && changeStored(stored)]);
+  const results = await Promise.allSettled([
+    ...untaught.map(teach),
+    stored.length && changeStored(stored),
+  ]);
   drop(standing);
   return results.map(({ reason }) => reason).filter(Boolean);
 }
@@ -104,29 +117,44 @@ async function run(claims) {
 export async function labelPhotos(chosen, labelOf) {
   // A file that was added again and is labelled is wanted after all.
   const ids = new Set(chosen.map(({ id }) => id));
-  for (const photo of state.leaving.keys()) if (photo.id !== null && ids.has(photo.id)) state.leaving.delete(photo);
-  const changed = await run(chosen.map((photo) => ({ photo, label: labelOf(photo), seen: photo.label })));
+  for (const photo of state.leaving.keys())
+    if (photo.id !== null && ids.has(photo.id)) state.leaving.delete(photo);
+  const changed = await run(
+    chosen.map((photo) => ({ photo, label: labelOf(photo), seen: photo.label })),
+  );
   if (!changed.length) return;
   const labels = new Set(changed.map((claim) => claim.label));
   const as = labels.size === 1 ? ` as ${changed[0].label}` : "";
   new Notice(`Labelled ${photos(changed.length)}${as}.`).offer("Undo", async () => {
-    const untouched = changed.filter(({ photo, label }) => photo.label === label && !photo.claim && !state.leaving.has(photo));
-    const undone = await run(untouched.map(({ photo, label, before }) => ({ photo, label: before, seen: label })));
+    const untouched = changed.filter(
+      ({ photo, label }) => photo.label === label && !photo.claim && !state.leaving.has(photo),
+    );
+    const undone = await run(
+      untouched.map(({ photo, label, before }) => ({ photo, label: before, seen: label })),
+    );
     const since = changed.length - untouched.length;
-    new Notice(`Undone for ${photos(undone.length)}.${since ? ` ${photos(since)} had changed since.` : ""}`);
+    new Notice(
+      `Undone for ${photos(undone.length)}.${since ? ` ${photos(since)} had changed since.` : ""}`,
+    );
   });
 }
 
 // Says that the labels of these suspects are right, or takes that back.
 export async function confirmLabels(chosen, isRight = true) {
   const bodies = [...groupsOf(MOST_IDS, chosen)].map((group) => {
-    return { ids: group.map(({ id }) => id), expected: group.map((each) => each.label), is_right: isRight };
+    return {
+      ids: group.map(({ id }) => id),
+      expected: group.map((each) => each.label),
+      is_right: isRight,
+    };
   });
   try {
     for (const body of bodies) await inTurn(() => post("confirm", body));
     if (isRight) {
       state.suspects = state.suspects.filter((photo) => !chosen.includes(photo));
-      new Notice(`Marked ${photos(chosen.length)} as right.`).offer("Undo", () => confirmLabels(chosen, false));
+      new Notice(`Marked ${photos(chosen.length)} as right.`).offer("Undo", () =>
+        confirmLabels(chosen, false),
+      );
     }
   } catch (error) {
     complain(error.message);

@@ -36,7 +36,8 @@ function drawFrame() {
   $("#read-only").hidden = !status.read_only;
   document.body.classList.toggle("read-only", status.read_only);
 
-  for (const name of ["new", "suspects"]) $(`#to-${name}`).ariaCurrent = view.name === name ? "page" : null;
+  for (const name of ["new", "suspects"])
+    $(`#to-${name}`).ariaCurrent = view.name === name ? "page" : null;
   setText($("#to-new .count"), String(staying(state.cards).length || ""));
   setText($("#to-suspects .count"), String(staying(state.suspects).length || ""));
   for (const part of document.querySelectorAll("[data-view]")) {
@@ -53,9 +54,14 @@ function drawFrame() {
 }
 
 onRedraw(() => {
-  const shownAsOf = state.heardAt ? ` This page is as of ${state.heardAt.toLocaleTimeString()}.` : "";
+  const shownAsOf = state.heardAt
+    ? ` This page is as of ${state.heardAt.toLocaleTimeString()}.`
+    : "";
   $("#offline").hidden = state.isOnline;
-  setText($("#offline"), state.isOnline ? "" : `The server does not answer. Trying again.${shownAsOf}`);
+  setText(
+    $("#offline"),
+    state.isOnline ? "" : `The server does not answer. Trying again.${shownAsOf}`,
+  );
   $("#sign-in").hidden = !state.needsToken;
   $("#app").hidden = state.needsToken || !state.status;
   if (state.status) drawFrame();

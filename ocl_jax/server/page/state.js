@@ -30,7 +30,9 @@ export const state = {
 // A card hides only if it is leaving itself, so that a file can be added again at once.
 export function staying(list) {
   const ids = new Set([...state.leaving].map(([{ id }, label]) => label !== null && id));
-  return (list ?? []).filter((photo) => (photo.file ? !state.leaving.has(photo) : !ids.has(photo.id)));
+  return (list ?? []).filter((photo) =>
+    photo.file ? !state.leaving.has(photo) : !ids.has(photo.id),
+  );
 }
 
 export function shownPhotos() {

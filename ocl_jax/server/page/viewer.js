@@ -28,7 +28,8 @@ function showImage(image, url) {
 function neighbourItem(neighbour) {
   const item = fromTemplate("neighbour");
   showImage($("img", item), thumbnailOf(neighbour));
-  $("span", item).textContent = `${neighbour.similarity.toFixed(2)} ${neighbour.label}`;
+  item.title = $("span", item).textContent = neighbour.label;
+  $("p", item).textContent = neighbour.similarity.toFixed(2);
   return item;
 }
 
@@ -39,8 +40,14 @@ onRedraw(() => {
   const isMissing = thumbnailOf(photo) === null;
   setText($("#viewed"), headline || photo.label);
   setText($(".detail", viewer), headline ? detail : "");
-  setText($(".name", viewer), [photo.name, photo.id !== null && `id ${photo.id}`].filter(Boolean).join(" · "));
-  setText($(".missing", viewer), isMissing ? `${whyMissing(photo)}. It still counts as taught.` : "");
+  setText(
+    $(".name", viewer),
+    [photo.name, photo.id !== null && `id ${photo.id}`].filter(Boolean).join(" · "),
+  );
+  setText(
+    $(".missing", viewer),
+    isMissing ? `${whyMissing(photo)}. It still counts as taught.` : "",
+  );
   showImage($("img", viewer), large ?? thumbnailOf(photo));
   $(".nearest", viewer).replaceChildren(...neighbours.map(neighbourItem));
   fetchThumbnails([photo, ...neighbours]);
