@@ -110,7 +110,8 @@ class Classifier:
             resolution: The side of the backbone's input in pixels; 0 is the weights' own.
             method: "hybrid" or "acm".
             keep_pictures: Store each taught picture, so that it can be shown and migrated.
-            crop: "whole" squeezes all of a picture into the square; "centre" keeps its middle.
+            crop: "whole" squeezes all of a picture into the square; "centre" keeps its middle;
+                "auto" does as the weights were trained.
         """
         chosen = {"backbone": backbone, "resolution": resolution, "method": method}
         chosen["preprocessing.crop"] = crop

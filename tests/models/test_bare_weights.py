@@ -80,7 +80,7 @@ def test_offline_it_warns_and_tries_again_later(hub, caplog):
 def test_a_classifier_keeps_the_preprocessing_that_it_began_with(hub):
     for name in ("old", "offline", "online"):
         hub.go(name == "online")
-        ocl_jax.Classifier.create(name, backbone=NAME, resolution=16, method="acm")
+        ocl_jax.Classifier.create(name, backbone=NAME, resolution=16, method="acm", crop="auto")
     store_as_version_1("old")
     ocl_jax.Classifier.load("old").save("copy", weights=True)
     guessed = Preprocessing(16, 18)

@@ -57,11 +57,15 @@ async function catchUp() {
   const status = await get("status", { patience: POLL_PATIENCE_MS });
   const wanted = { view: state.view, checkpoint: status.checkpoint, pages };
   if (Object.keys(wanted).some((key) => wanted[key] !== fetched[key])) {
+    const changes = changesMade;
     const counts = new Map(Object.entries(await get("classes")));
     const found = counts.has(wanted.view.label) ? await samplesOf(wanted.view.label, pages) : [];
-    if (state.view === wanted.view) state.classPhotos = found.map(photoOf);
+    // A list from before one of this page's changes would give a photo its old label back.
+    if (state.view === wanted.view && changes === changesMade) {
+      state.classPhotos = found.map(photoOf);
+      fetched = wanted;
+    }
     state.counts = counts;
-    fetched = wanted;
   }
   Object.assign(state, { status, isOnline: true, needsToken: false, heardAt: new Date() });
   review();
