@@ -98,15 +98,14 @@ def predict(store: Store, encoder: Encoder, config: ConfigDict) -> Iterator[Answ
         embeddings[is_afresh] = encoder(map(extractor.images.read, rows[is_afresh])).embeddings
         return embeddings, hashes
 
+    unrelated = encoder.unrelated  # which runs the backbone, so not under the store's lock
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]
         good = is_good[start : start + _BLOCK]
         embeddings, hashes = read(block[good])
         embeddings = checked_features(embeddings, store.options.dim)
         with store.reading() as snapshot:
-            predicted = predictions.explain(
-                snapshot, embeddings, hashes, _NEIGHBOURS, encoder.unrelated
-            )
+            predicted = predictions.explain(snapshot, embeddings, hashes, _NEIGHBOURS, unrelated)
         answers = zip(predicted, embeddings, strict=True)
         for name, row, has_answer in zip(_names(inputs, block), block.tolist(), good, strict=True):
             if extractor and not has_answer:

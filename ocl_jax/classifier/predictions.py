@@ -8,8 +8,6 @@ from ocl_jax.learners.knn.novelty import NEW
 from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.vocabulary import Label
 
-_MOST_AT_ONCE = 1024
-
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
@@ -72,21 +70,16 @@ def explain(
     unrelated: np.ndarray | None = None,
 ) -> list[Prediction]:
     """Return a prediction for each input, as `BlockLoop.explain` does."""
+    found = snapshot.loop.explain(snapshot.state, embeddings, hashes, shown, unrelated)
+    codes, confidences, novelties, nearest = found
+    taught = samples_or_none(snapshot, snapshot.memory.find_copies(hashes))
     predictions = []
-    for start in range(0, len(hashes), _MOST_AT_ONCE):
-        rows = slice(start, start + _MOST_AT_ONCE)
-        found = snapshot.loop.explain(
-            snapshot.state, embeddings[rows], hashes[rows], shown, unrelated
-        )
-        codes, confidences, novelties, nearest = found
-        taught = samples_or_none(snapshot, snapshot.memory.find_copies(hashes[rows]))
-        for row, code in enumerate(codes.tolist()):
-            label = snapshot.vocabulary.names[code] if code >= 0 else None
-            neighbours = _neighbours(snapshot, nearest.ids[row], nearest.similarities[row])
-            confidence, novelty = float(confidences[row]), float(novelties[row])
-            predictions.append(
-                Prediction(label, confidence, neighbours, novelty, novelty > NEW, taught[row])
-            )
+    for row, code in enumerate(codes.tolist()):
+        label = snapshot.vocabulary.names[code] if code >= 0 else None
+        neighbours = _neighbours(snapshot, nearest.ids[row], nearest.similarities[row])
+        confidence, novelty = float(confidences[row]), float(novelties[row])
+        is_new = novelty > NEW
+        predictions.append(Prediction(label, confidence, neighbours, novelty, is_new, taught[row]))
     return predictions
 
 

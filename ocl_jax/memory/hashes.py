@@ -11,6 +11,14 @@ def hash_bytes(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
 
 
+def earlier_equals(values: np.ndarray) -> np.ndarray:
+    """Count, for each of the `values`, its equals earlier in the array."""
+    order = np.argsort(values, kind="stable")
+    counts = np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
+    return counts
+
+
 def hash_rows(features: np.ndarray) -> np.ndarray:
     rows = np.ascontiguousarray(features + np.float32(0), "<f4")  # -0 becomes 0
     digests = b"".join([hashlib.blake2b(row, digest_size=8).digest() for row in rows])

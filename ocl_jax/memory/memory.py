@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_jax.memory import neighbours, search_width
-from ocl_jax.memory.hashes import HashTable
+from ocl_jax.memory.hashes import HashTable, earlier_equals
 from ocl_jax.memory.indexes import kinds, snapshots
 from ocl_jax.memory.indexes.index import ApproximateIndex, Index
 from ocl_jax.memory.log import RECORD, LogPosition, SampleLog
@@ -78,7 +78,7 @@ class Memory:
         """Store samples in half precision. They must not reach past the end of the block."""
         start = len(self.log)
         rounded = vectors.astype(np.float16, copy=False)
-        earlier_copies = self._hashes.count(hashes) + _repeats(hashes)
+        earlier_copies = self._hashes.count(hashes) + earlier_equals(hashes)
         self.log.append(rounded, labels, hashes, earlier_copies)
         self._hashes.add(hashes, np.arange(start, len(self.log)))
         if self.index.is_causal:
@@ -131,10 +131,7 @@ class Memory:
         Those that are left out stay as gaps among the k columns, with the id -1.
         """
         found = self.search(queries, k, visible, breadth)
-        is_copy = self.log.hashes[found.ids] == self.log.hashes[ids, None]
-        return Neighbours(
-            np.where(is_copy, -1, found.ids), np.where(is_copy, -np.inf, found.similarities)
-        )
+        return found.without(self.log.hashes[found.ids] == self.log.hashes[ids, None])
 
     def distances_among(self, ids: np.ndarray) -> np.ndarray:
         """Return 1 - similarity for each pair of the stored samples `ids`."""
@@ -303,11 +300,3 @@ class Memory:
             found = neighbours.scan(queries, vectors, rows, True, visible, k, self._metric)
             keys = neighbours.best(k, keys, found)
         return keys
-
-
-def _repeats(hashes: np.ndarray) -> np.ndarray:
-    """Count, for each hash, its equals earlier in the array."""
-    order = np.argsort(hashes, kind="stable")
-    counts = np.empty(len(hashes), np.int64)
-    counts[order] = np.arange(len(hashes)) - hashes[order].searchsorted(hashes[order])
-    return counts

@@ -18,9 +18,15 @@ class Neighbours(NamedTuple):
     ids: np.ndarray
     similarities: np.ndarray
 
-    def part(self, rows: slice, k: int) -> "Neighbours":
+    def part(self, rows: slice | np.ndarray, k: int) -> "Neighbours":
         """Return the k nearest of some queries."""
         return Neighbours(self.ids[rows, :k], self.similarities[rows, :k])
+
+    def without(self, is_dropped: np.ndarray) -> "Neighbours":
+        """Return the same neighbours, with a gap wherever `is_dropped`."""
+        return Neighbours(
+            np.where(is_dropped, -1, self.ids), np.where(is_dropped, -np.inf, self.similarities)
+        )
 
     def without_gaps(self) -> "Neighbours":
         """Return the same neighbours with the absent ones moved to the end of each row."""

@@ -27,7 +27,6 @@ from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.neighbours import Neighbours
 
 Directory = str | os.PathLike[str]
-_MOST_EXPLAINED = 1024  # at a time
 
 # The keys of a run's config that are arguments of both ACM and Hybrid.
 CONFIG_KEYS = (
@@ -156,11 +155,8 @@ class MemoryLearner(Learner):
             features: (rows, dim) real numbers, or one flat row.
         """
         rows = checked_features(features, self.dim)
-        parts = np.array_split(rows, len(rows) // _MOST_EXPLAINED + 1)
         with self.store.reading() as snapshot:
-            loop, state = snapshot.loop, snapshot.state
-            found = [loop.explain(state, part, hash_rows(part), shown=0) for part in parts]
-        return np.concatenate([each.novelties for each in found])
+            return snapshot.loop.explain(snapshot.state, rows, hash_rows(rows), shown=0).novelties
 
     def is_new(self, features: ArrayLike) -> np.ndarray:
         """Tell for each row whether it is probably of no known class: its novelty is above 0.95.

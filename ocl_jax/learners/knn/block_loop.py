@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ocl_jax.learners.base import NONE, TOP, Cost, Ranking, State
@@ -270,6 +271,20 @@ class BlockLoop:
 
         `unrelated` inputs show none of the things that are taught; see `novelty.py`.
         """
+        parts = []
+        for start in range(0, max(len(inputs), 1), _MOST_QUERIES):
+            rows = slice(start, start + _MOST_QUERIES)
+            parts.append(self._explain(state, inputs[rows], hashes[rows], shown, unrelated))
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+
+    def _explain(
+        self,
+        state: LearnerState,
+        inputs: np.ndarray,
+        hashes: np.ndarray,
+        shown: int,
+        unrelated: np.ndarray | None,
+    ) -> Explanation:
         log, count = self.memory.log, len(inputs)
         k = self._neighbours_needed(state, TOP, len(log))
         shown = min(shown, len(self.memory))

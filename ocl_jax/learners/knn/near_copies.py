@@ -76,16 +76,12 @@ class Bursts(NamedTuple):
         bursts, sizes = _bursts_of(np.column_stack([ids, found.ids]), steps)
         own_bursts, bursts, sizes = bursts[:, 0], bursts[:, 1:], sizes[:, 0]
 
-        is_own = bursts == own_bursts[:, None]
-        others = Neighbours(
-            np.where(is_own, -1, found.ids), np.where(is_own, -np.inf, found.similarities)
-        )
-        others = others.without_gaps().part(slice(None), k)
+        others = found.without(bursts == own_bursts[:, None]).without_gaps()
         # Another thread may have begun a class since the sizes were counted.
         class_sizes = np.append(self.class_sizes, 0).take(labels, mode="clip")
         kept = (others.ids[:, 0] >= 0) & (class_sizes > sizes)
         weights = 1 / np.bincount(own_bursts)[own_bursts]
-        nearest = Nearest.of(log, Neighbours(*(part[kept] for part in others)))
+        nearest = Nearest.of(log, others.part(kept, k))
         return LeftOut(ids[kept], labels[kept], weights[kept], nearest)
 
     def distinct(self, memory: Memory, ids: np.ndarray) -> float:

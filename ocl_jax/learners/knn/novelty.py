@@ -9,7 +9,7 @@ There are two guesses at the share of known things that lie farther out than the
     novelty = 1 - prior^w * evidence^(1 - w)
 
 The prior's weight w is 1 while the nearest class has one sample, and falls as that class grows.
-So in the end about 5% of known things have a novelty above 0.95, whatever the features.
+So in the end up to about 5% of known things have a novelty above 0.95, whatever the features.
 """
 
 from typing import NamedTuple
@@ -53,6 +53,7 @@ class Calibration(NamedTuple):
 
     bursts: Bursts
     left_out: LeftOut
+    scores: np.ndarray  # of those samples
     unrelated_distance: float  # from a usual unrelated input to its nearest sample
 
     @classmethod
@@ -63,7 +64,8 @@ class Calibration(NamedTuple):
         ids = living[evenly_spaced(len(living), _LEFT_OUT)]
         bursts = Bursts.of(memory, stop)
         distance = max(_unrelated_distance(space, ids, stop, unrelated), 1e-9)
-        return cls(bursts, bursts.leave_out(memory, ids, NEIGHBOURS), distance)
+        left_out = bursts.leave_out(memory, ids, NEIGHBOURS)
+        return cls(bursts, left_out, _scores(left_out.nearest), distance)
 
     def judge(self, memory: Memory, nearest: Nearest) -> Novelty:
         """Return the novelty of queries that have these `nearest` samples."""
@@ -90,7 +92,7 @@ class Calibration(NamedTuple):
         """Interpolate between ranks, and approach 0 past the last, so that no two queries tie."""
         if not len(self.left_out.ids):
             return np.ones(len(scores))
-        own = _scores(self.left_out.nearest)
+        own = self.scores
         order = np.argsort(own)
         ranks = np.cumsum(np.append(0, self.left_out.weights[order]))
         below = np.interp(scores, np.append(0, own[order]), ranks)

@@ -6,7 +6,7 @@ from ocl_jax.learners.knn import near_copies
 from ocl_jax.learners.knn.hybrid.discriminant import Discriminant
 from ocl_jax.learners.knn.hybrid.ridge import Ridge
 from ocl_jax.learners.knn.ranker import History, Queries
-from ocl_jax.memory.neighbours import Neighbours
+from ocl_jax.memory.hashes import earlier_equals
 
 _SMALLEST_CLASS = 4
 _MOST_OF_MEDIAN = 2  # no class gives more examples than this times the median class's size
@@ -26,20 +26,12 @@ def left_out_queries(
     kept = kept[np.random.default_rng([history.options.seed, len(log)]).permutation(len(kept.ids))]
     if len(kept.ids):  # or the blend would learn to favour the largest class
         most = _MOST_OF_MEDIAN * np.median(sizes[sizes > 0])
-        kept = kept[_earlier_occurrences(log.labels[kept.ids]) < most][:count]
+        kept = kept[earlier_equals(log.labels[kept.ids]) < most][:count]
 
     vectors, visible = history.vectors(kept.inputs), np.full(len(kept.ids), len(log))
     others = history.memory.search_others(kept.ids, vectors, k + 1, visible, breadth)
     others = others.without_gaps().part(slice(None), k)
     # The models leave out one sample at a time, so they would know it by its near copy.
     is_alone = 1 - others.similarities[:, 0] >= near_copies.radius(history.memory, model.kept.ids)
-    found = Neighbours(*(part[is_alone] for part in others))
+    found = others.part(is_alone, k)
     return kept.ids[is_alone], Queries(vectors[is_alone], visible[is_alone], found)
-
-
-def _earlier_occurrences(values: np.ndarray) -> np.ndarray:
-    """Return, for each of the `values`, how often it occurs before its own place."""
-    order = np.argsort(values, kind="stable")
-    counts = np.empty(len(values), np.int64)
-    counts[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
-    return counts
