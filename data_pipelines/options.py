@@ -27,6 +27,11 @@ class DataOptions:
         "marked: test on the rows marked as test or validation, and stream all others.",
         ("auto", "paper", "none", "marked"),
     )
+    validation_rows: str = _option(
+        "held_out",
+        "Validation rows beside a test split are held_out for tune, or join the pretrain split.",
+        ("held_out", "pretrain"),
+    )
     split_seed: int = _option(0, "Seed of the split, and of the shuffle of undated class folders.")
     order: str = _option(
         "time",

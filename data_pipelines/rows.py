@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
-from data_pipelines.stream import SPLITS, Features, Images
+from data_pipelines.stream import ALL_SPLITS, SPLITS, Features, Images
 
-PRETRAIN, TRAIN, TEST = range(len(SPLITS))
-VALIDATION = len(SPLITS)
+PRETRAIN, TRAIN, TEST, VALIDATION = range(len(ALL_SPLITS))
 SPLIT_NAMES = {
     **dict.fromkeys(("pretrain", "pre-train", "pre_train", "pretraining"), PRETRAIN),
     **dict.fromkeys(("train", "training", "stream"), TRAIN),
@@ -48,7 +47,7 @@ class Rows:
     labels: Labels
     layout: str
     timestamps: np.ndarray | None = None
-    split: np.ndarray | None = None  # int8 (rows,), indexes into SPLITS
+    split: np.ndarray | None = None  # int8 (rows,), indexes into ALL_SPLITS
     groups: np.ndarray | None = None  # integers (rows,)
     order: np.ndarray | None = None  # row numbers in stream order, where the reader fixes that
     order_note: str = ""  # what `order` is
@@ -100,27 +99,21 @@ def _integer_labels(values: np.ndarray, where: Where) -> Labels:
 def encode_split(
     values: np.ndarray | pa.ChunkedArray, where: Where, options: DataOptions, notes: list[str]
 ) -> np.ndarray:
-    """Turn a column of split names into indexes into SPLITS."""
+    """Turn a column of split names into indexes into ALL_SPLITS."""
     indices, names = distinct(values)
     codes = np.array([SPLIT_NAMES.get(name.strip().lower(), -1) for name in names], np.int8)
     split = codes[indices]
     if (split < 0).any():
         row = first(split < 0)
         raise InputError(
-            f"{where(row)}: the split {names[indices[row]][:80]!r} is not pretrain, train or test. "
-            "Correct it, or choose another split with --split=paper or --split=none."
+            f"{where(row)}: the split {names[indices[row]][:80]!r} is not pretrain, train, "
+            "validation or test. Correct it, or choose another with --split=paper or --split=none."
         )
-    if options.split == "marked":
+    if VALIDATION in codes and (options.split == "marked" or TEST not in codes):
         split[split == VALIDATION] = TEST
-    elif VALIDATION in codes:
-        free = [code for code in (TEST, PRETRAIN) if code not in codes]
-        if not free:
-            raise InputError(
-                f"{where(first(split == VALIDATION))}: there is no place for a validation split "
-                "beside pretrain and test. Rename it to pretrain, train or test."
-            )
-        split[split == VALIDATION] = free[0]
-        notes.append(f"The validation rows serve as the {SPLITS[free[0]]} split.")
+        notes.append("The validation rows serve as the test split.")
+    elif options.validation_rows == "pretrain":
+        split[split == VALIDATION] = PRETRAIN
     return split
 
 
@@ -138,9 +131,10 @@ def encode_groups(
         leader = starts[member]
         if (strays := split != split[leader]).any():
             row = first(strays)
+            here, above = ALL_SPLITS[split[row]], ALL_SPLITS[split[leader[row]]]
             raise InputError(
-                f"{where(row)}: the group {names[indices[row]]!r} is in {SPLITS[split[row]]} here, "
-                f"but in {SPLITS[split[leader[row]]]} above, so one split leaks into another. "
+                f"{where(row)}: the group {names[indices[row]]!r} is in {here} here, "
+                f"but in {above} above, so one split leaks into another. "
                 "Use --split=paper to split by group, or --group_column=none to allow it."
             )
     return groups

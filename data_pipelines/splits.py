@@ -5,7 +5,7 @@ import numpy as np
 from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
 from data_pipelines.orders import reorder
-from data_pipelines.rows import PRETRAIN, TEST, TRAIN, Rows
+from data_pipelines.rows import PRETRAIN, TEST, TRAIN, VALIDATION, Rows
 from data_pipelines.stream import SPLITS, Dataset, Images
 
 TEST_SHARE = 0.1
@@ -17,6 +17,8 @@ def arrange(rows: Rows, options: DataOptions, source: str) -> Dataset:
     order, order_note = _time_order(rows)
     split, split_note = _choose_split(rows, order, options)
     splits = {name: order[split == code] for code, name in enumerate(SPLITS)}
+    if (is_validation := split == VALIDATION).any():
+        splits["validation"] = order[is_validation]
     if not len(splits["train"]):
         raise InputError(
             f"{source}: no row is left to stream. Put some in the train split, or use --split=none."
@@ -40,7 +42,17 @@ def arrange(rows: Rows, options: DataOptions, source: str) -> Dataset:
         rows.row_numbers,
         rows.tasks,
         rows.warnings,
+        rows.groups,
     )
+
+
+def held_out(dataset: Dataset, share: float, seed: int) -> np.ndarray:
+    """Return a random `share` of the train rows, in whole groups, whatever their order."""
+    rows = np.sort(dataset.splits["train"])
+    groups = rows if dataset.groups is None else dataset.groups[rows]
+    _, member, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    return rows[np.isin(member, _leading(shuffled, sizes, share))]
 
 
 def _time_order(rows: Rows) -> tuple[np.ndarray, str]:

@@ -2,13 +2,24 @@
 
 import abc
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
-Split = Literal["pretrain", "train", "test"]
-SPLITS: tuple[Split, ...] = ("pretrain", "train", "test")
+Split = Literal["pretrain", "train", "test", "validation"]
+SPLITS: tuple[Split, ...] = ("pretrain", "train", "test")  # which every dataset has
+ALL_SPLITS: tuple[Split, ...] = (*SPLITS, "validation")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The backbone that made some features, and what it costs for one image."""
+
+    backbone: str
+    preprocessing: dict[str, Any]
+    parameters: int
+    flops: int
 
 
 class Features(abc.ABC):
@@ -16,6 +27,7 @@ class Features(abc.ABC):
 
     width: int
     columns: tuple[str, ...] = ()  # their names, if they come from a table that has some
+    origin: Origin | None = None  # if their file records it
 
     @abc.abstractmethod
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -57,9 +69,10 @@ class Dataset:
     labels: np.ndarray  # int32 (rows,), indexes into `classes`
     classes: list[str] | list[int]  # sorted
     timestamps: np.ndarray | None  # float64 (rows,), Unix seconds
-    splits: dict[Split, np.ndarray]  # integer row numbers in stream order; every split is present
+    splits: dict[Split, np.ndarray]  # row numbers in stream order; "validation" only if it has any
     layout: str  # what was recognised, such as "image manifest"
     notes: tuple[str, ...] = ()  # decisions that the user should hear of: order, split
     row_numbers: np.ndarray | None = None  # of a table's rows, as a spreadsheet shows them
     tasks: np.ndarray | None = None  # int32 (rows,), numbered in the order in which they come
     warnings: tuple[str, ...] = ()  # why this reading may be wrong, each with its remedy
+    groups: np.ndarray | None = None  # integers (rows,); a group must stay within one split

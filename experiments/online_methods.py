@@ -1,14 +1,13 @@
-"""Every online method on the grocery stream, at equal compute. docs/results.md has the results.
+"""Every online method on the grocery stream. docs/results.md has the results.
 
     ocl-jax compare --config=experiments/online_methods.py --data=grocery/stream.csv --workdir=W
 
 All learn from the same cached features of a frozen ResNet-18 at 64 px. The gradient methods train
-an MLP, store 500 samples, and get the compute of one ER step a batch. Each rate in `_RATES` is the
-best on the pretrain split, on a grid of 1 and 3 times the powers of ten that was widened until the
-best had a worse rate on each side:
+an MLP, and store 500 samples. Each rate in `_RATES` is the best on a validation split, on a grid of
+1 and 3 times the powers of ten that was widened until the best had a worse rate on each side:
 
     ocl-jax tune --config=experiments/online_methods.py --data=grocery/stream.csv --workdir=T \\
-        --methods=METHOD --sweep=METHOD.learning_rate=0.01,0.03,0.1,0.3
+        --methods=METHOD --sweep=METHOD.learning_rate=0.001,0.003,0.01,0.03
 """
 
 from ml_collections import ConfigDict
@@ -25,20 +24,20 @@ _RATES = {
 
 
 def get_config() -> ConfigDict:
+    methods = [*registry.FROZEN, *registry.REPLAY]
     return complete(
         {
             "backbone": "resnet18",
             "resolution": 64,
             "probe.points": 4,
             "network": {"kind": "mlp", "widths": "256"},
-            "replay": {"batch_size": 16, "buffer": "reservoir", "capacity": 500, "stream": "fast"},
+            "replay": {"batch_size": 16, "buffer": "reservoir", "capacity": 500},
             "hal": {"period": 1000, "anchors": 16, "ascent_steps": 20},
-            "cope.inertia": 0.9,  # a class comes too seldom for 0.99 to move its prototype
             # The stream is 245 batches long, so what is periodic must come often.
             "gdumb.period": 500,
             "polrs.period": 10,
             "adrep.period": 25,
-            "compare.methods": ",".join([*registry.FROZEN, *registry.REPLAY]),
+            "compare.methods": [name for name in methods if name != "head"],  # which needs an MLP
             # These have a buffer of their own, which any other value would replace.
             "compare.overrides": {name: {"replay": {"buffer": "all"}} for name in ("hal", "cope")},
             **{f"{name}.learning_rate": rate for name, rate in _RATES.items()},

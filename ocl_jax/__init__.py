@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ocl_jax.learners.knn.acm import ACM
     from ocl_jax.learners.knn.hybrid.learner import Hybrid
     from ocl_jax.runs.results import load_results
+    from ocl_jax.trained import TrainedLearner, load_learner
 
 __all__ = [
     "ACM",
@@ -30,10 +31,12 @@ __all__ = [
     "Ranking",
     "StepwiseLearner",
     "Task",
+    "TrainedLearner",
     "check_learner",
     "compare",
     "default_config",
     "functional",
+    "load_learner",
     "load_results",
     "netscore",
     "replay",
@@ -53,6 +56,7 @@ _NAMES_BY_MODULE = {
     "ocl_jax.classifier.predictions": ("Neighbour", "Prediction"),
     "ocl_jax.config": ("default_config",),
     "ocl_jax.runs.results": ("load_results",),
+    "ocl_jax.trained": ("TrainedLearner", "load_learner"),
 }
 
 

@@ -12,7 +12,9 @@ from ocl_jax.config import complete
 from ocl_jax.distributed import accelerator, hosts, interrupts
 from ocl_jax.learners.base import Learner
 from ocl_jax.report import page
+from ocl_jax.report.tables import chosen_columns
 from ocl_jax.runs.compare import run_all, variants
+from ocl_jax.runs.grid import words
 from ocl_jax.runs.results import Results
 from ocl_jax.runs.run import run_method
 from ocl_jax.storage import mirror
@@ -51,8 +53,8 @@ def compare(config: ConfigDict | Mapping[str, Any]) -> list[dict[str, Any]]:
     """Run or resume every combination in the config's `compare` section, and write one report.
 
     Args:
-        config: As for `run`. `compare.methods`, `.seeds` and `.orders` are lists, and
-            `compare.sweep` maps config keys to lists of values.
+        config: As for `run`. `compare.methods`, `.seeds`, `.orders` and `.columns` are lists,
+            and `compare.sweep` maps config keys to lists of values.
 
     Returns:
         One record a run, as `load_results` gives. What no seed can change is run once.
@@ -95,6 +97,7 @@ class Comparison:
 def run_comparison(config: ConfigDict) -> Comparison:
     """Do as `compare` does with a `config` from `complete`, but go on after a failure."""
     accelerator.set_determinism(config.deterministic)  # before a user's module can start JAX
+    columns = chosen_columns(words(config.compare.columns))
     runs, root = variants(config), Workdir.open(config.workdir)
     if root.config.exists():
         raise InputError(f"{root.path} holds a single run. Choose another --workdir.")
@@ -104,7 +107,7 @@ def run_comparison(config: ConfigDict) -> Comparison:
         failures = {path.name: describe(error) for path, error in errors.items()}
         mirror.restore(root.path)  # another machine may have reported meanwhile
         with WriterLock(root.path):
-            tables = page.write_report(list(finished), root.path, failures)
+            tables = page.write_report(list(finished), root.path, failures, columns)
             mirror.publish(root.path)
     return Comparison(root.path, finished, errors, tables)
 

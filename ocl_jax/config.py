@@ -4,7 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,21 @@ from ocl_jax.memory.settings import MemorySettings
 
 _AUTO_OR_NUMBER = ("k", "shift")
 _OPEN_SECTIONS = ("options.", "compare.sweep.", "compare.overrides.")  # these take any key
+PRESETS = {
+    "class_incremental": {
+        "protocol": "incremental",
+        "dataset.order": "tasks",
+        "scale": False,
+        "embedder.kind": "none",
+    },
+}
 _CHOICES = {
     "protocol": ("online", "incremental"),
     "remember": ("stream", "all"),
     "precision": ("auto", "float32", "half"),
     "metric": ("auto", "cosine", "euclidean"),
     "eviction": ("oldest", "reservoir", "balanced"),
-    "embedder.kind": ("auto", "mlp", "pca", "stretch", "none"),
+    "embedder.kind": ("auto", "mlp", "pca", "stretch", "standard", "none"),
     "preprocessing.crop": ("auto", "centre", "whole"),
 }
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
@@ -65,18 +73,21 @@ def general_config() -> ConfigDict:
             "name": "",
             "seed": 0,
             "limit": 0,
+            "preset": "",
             "protocol": "online",
             "steps": 5,
             "delay": 0,
             "label_share": 1.0,
             "label_noise": 0.0,
             "remember": "stream",
+            "tuning": False,
+            "validation": 0.0,
             "pretrain_only": False,
             "dataset": dataclasses.asdict(DataOptions()) | {"order": "auto"},
             "max_broken": 0.05,
             "backbone": "resnet50",
             "resolution": 0,
-            "preprocessing": {"resize": 0, "filter": "", "crop": "auto"},
+            "preprocessing": {"resize": 0, "filter": "", "crop": "auto", "normalise": True},
             "precision": "auto",
             "deterministic": True,
             "cache_dir": "",
@@ -88,7 +99,7 @@ def general_config() -> ConfigDict:
                 "batch_size": 896,
                 "learning_rate": 0.2,
             },
-            "scale": True,
+            "scale": _of_any_type("auto"),
             "memory": "auto",
             "exact_match": True,
             "metric": "auto",
@@ -100,6 +111,7 @@ def general_config() -> ConfigDict:
             "tensorboard": False,
             "compare": {
                 **{key: _of_any_type("") for key in ("methods", "names", "seeds", "orders")},
+                "columns": _of_any_type(""),
                 "sweep": {},
                 "overrides": {},
             },
@@ -155,6 +167,8 @@ def parse_value(config: ConfigDict, key: str, text: str) -> Any:
     if key in _AUTO_OR_NUMBER:
         return int(text) if text.isdecimal() else text
     present = dict(leaves(config)).get(key)
+    if key == "scale":
+        present = text if text == "auto" else True
     if isinstance(present, str):
         return text
     value = _literal(text)
@@ -185,6 +199,11 @@ def order_of(config: ConfigDict | Mapping[str, Any]) -> str:
     return "class_incremental" if config["protocol"] == "incremental" else "time"
 
 
+def scores_validation(config: ConfigDict | Mapping[str, Any]) -> bool:
+    """Tell whether a run of `config` is scored on a validation split in place of the test split."""
+    return bool(config["tuning"] or config["validation"]) and not config["pretrain_only"]
+
+
 def data_options(config: ConfigDict | Mapping[str, Any], **changes: Any) -> DataOptions:
     """Return how the data of `config` is read, with any `changes`."""
     return DataOptions(**{**config["dataset"], "order": order_of(config), **changes})
@@ -194,7 +213,8 @@ def complete(given: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """Return a checked copy, with defaults for the keys that `given` lacks."""
     config = default_config()
     update(config, given)
-    return checked(config)
+    # A whole config does not tell a default that was chosen from one that was left.
+    return checked(config, () if isinstance(given, ConfigDict) else dict(leaves(given)))
 
 
 def update(config: ConfigDict, changes: ConfigDict | Mapping[str, Any]) -> None:
@@ -205,9 +225,16 @@ def update(config: ConfigDict, changes: ConfigDict | Mapping[str, Any]) -> None:
             assign(config, key, value)
 
 
-def checked(config: ConfigDict) -> ConfigDict:
-    """Check the general keys of `config`, and return it."""
+def checked(config: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
+    """Check the general keys of `config`, and return it. Its preset spares the `chosen` keys."""
+    if config.preset:
+        require_choice("preset", config.preset, tuple(PRESETS))
+        preset = PRESETS[config.preset]
+        replace_defaults(config, {key: preset[key] for key in preset if key not in chosen})
+        config.preset = ""
     values = dict(leaves(config))
+    require(config.scale in ("auto", True, False), "scale", config.scale, "auto, true or false")
+    require(0 <= config.validation < 1, "validation", config.validation, "a share below 1")
     for key, choices in _CHOICES.items():
         require_choice(key, values[key], choices)
     for key, least in _LEAST.items():
@@ -220,6 +247,14 @@ def checked(config: ConfigDict) -> ConfigDict:
     urls.refuse(config.backbone, "--backbone")
     _check_scenario(config)
     return config
+
+
+def replace_defaults(config: ConfigDict, values: Mapping[str, Any]) -> None:
+    """Give these `values`, by dotted key, to those keys of `config` that have their default."""
+    present, defaults = dict(leaves(config)), dict(leaves(default_config()))
+    for key, value in values.items():
+        if present[key] == defaults[key]:
+            assign(config, key, value)
 
 
 def _check_scenario(config: ConfigDict) -> None:

@@ -8,7 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from data_pipelines.readers.arrays import ArrayFeatures
 from ocl_jax.learners.knn.acm import ACM
+from ocl_jax.learners.knn.defaults import needs_scaling
 from ocl_jax.learners.knn.hybrid.learner import Hybrid
 
 __all__ = ["ACMClassifier", "HybridClassifier"]
@@ -24,7 +26,7 @@ class _MemoryClassifier(ClassifierMixin, BaseEstimator):
         k: int | str = "auto",
         *,
         metric: str = "auto",
-        scale: bool = True,
+        scale: bool | str = "auto",
         exact_match: bool = True,
         memory: str = "auto",
         capacity: int = 0,
@@ -66,6 +68,9 @@ class _MemoryClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(labels)
         if is_first:
             settings = {key: value for key, value in self.get_params().items() if key != "shuffle"}
+            table = ArrayFeatures.of(rows, "X")
+            if self.scale == "auto" and needs_scaling(table, np.arange(len(rows))):
+                settings["scale"] = True
             memory = self._kind(dim=rows.shape[1], **settings)
             arrived, every_class = labels[:0], unique_labels(labels)
         else:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 # A layer may import those before it.
 LAYERS = """
     data_pipelines distributed storage models memory learners evaluation features config
-    functional replay sklearn river workdir runs report classifier api server cli
+    functional replay sklearn river workdir runs report classifier trained api server cli
 """
 RANK = {name: rank for rank, name in enumerate(LAYERS.split())}
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from data_pipelines.base.errors import BrokenImageError
 from data_pipelines.io.images import decode, open_image
-from data_pipelines.stream import SPLITS, Dataset, Images, Split
+from data_pipelines.stream import Dataset, Images, Split
 
 SHARD_ROWS = 8192
 _READ_AHEAD = 64  # the images that are in memory at once
@@ -110,6 +110,6 @@ class Shard:
 def plan_shards(source: Dataset) -> dict[str, list[Shard]]:
     """Cut each split of `source` into shards."""
     return {
-        split: [Shard(source, split, s) for s in range(0, len(source.splits[split]), SHARD_ROWS)]
-        for split in SPLITS
+        split: [Shard(source, split, start) for start in range(0, len(rows), SHARD_ROWS)]
+        for split, rows in source.splits.items()
     }

@@ -43,7 +43,7 @@ def load_source(name: str, manual_dir: str, options: DataOptions) -> Dataset:
 
 
 class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Writes pretrain, train and test as ArrayRecord, with most images' bytes as they are."""
+    """Writes each split as ArrayRecord, with most images' bytes as they are."""
 
     VERSION = tfds.core.Version("1.0.0")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "manual_dir is the dataset's folder, as it is distributed."

@@ -15,7 +15,7 @@ from data_pipelines.diagnostics.outliers import (
     evenly_spaced,
 )
 from data_pipelines.readers.arrays import ArrayFeatures
-from data_pipelines.stream import SPLITS, Dataset, Features, Images
+from data_pipelines.stream import Dataset, Features, Images
 from data_pipelines.tables.times import FIRST_LIKELY_DATE
 
 MAX_IMAGES_CHECKED = 20_000
@@ -26,7 +26,7 @@ def describe(dataset: Dataset) -> str:
     """Return the report that `ocl-jax inspect` prints."""
     inputs = dataset.inputs
     width = f", {inputs.width:,} wide" if isinstance(inputs, Features) else ""
-    counts = ", ".join(f"{name} {len(dataset.splits[name]):,}" for name in SPLITS)
+    counts = ", ".join(f"{name} {len(rows):,}" for name, rows in dataset.splits.items())
     checked, problems = _check_rows(dataset)
     problems = [*dataset.warnings, *_label_problems(dataset), *problems]
     facts = {

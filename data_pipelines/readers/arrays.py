@@ -97,6 +97,12 @@ def _map(file: IO[bytes], source: str) -> np.ndarray:
     return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C"))
 
 
+def place_of_row(sources: Sequence[object], lengths: Sequence[int], row: int) -> str:
+    """Name a `row` of arrays that lie end to end, from these `sources` and of these `lengths`."""
+    part = int(np.searchsorted(np.cumsum(lengths), row, "right"))
+    return f"{sources[part]}, row {row - sum(lengths[:part])} (counted from 0)"
+
+
 class ArrayFeatures(Features):
     """The rows of several 2-D arrays, end to end. Each part is a name and a way to open it."""
 
@@ -133,8 +139,7 @@ class ArrayFeatures(Features):
 
     def where(self, row: int) -> str:
         """Name `row` for a message."""
-        part = int(np.searchsorted(self._starts, row, "right")) - 1
-        return f"{self._names[part]}, row {row - self._starts[part]} (counted from 0)"
+        return place_of_row(self._names, self.lengths, row)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         rows = np.asarray(rows, np.int64)

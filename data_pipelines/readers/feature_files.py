@@ -1,10 +1,12 @@
-"""Feature files: one .npz or .safetensors, a folder of them, or the same arrays in memory."""
+"""Files of features or of pictures: one .npz or .safetensors, a folder of them, or arrays."""
 
+import collections
 import dataclasses
 import functools
+import json
 import math
 import zipfile
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.base.limits import check_width
 from data_pipelines.io.images import ArrayImages
 from data_pipelines.options import COLUMN_FLAGS, DataOptions
-from data_pipelines.readers.arrays import ArrayFeatures, array_names, open_array
+from data_pipelines.readers.arrays import ArrayFeatures, array_names, open_array, place_of_row
 from data_pipelines.readers.in_memory import InMemory
 from data_pipelines.rows import (
     Labels,
@@ -29,7 +31,7 @@ from data_pipelines.rows import (
     natural_key,
     split_in_name,
 )
-from data_pipelines.stream import SPLITS, Dataset, Features, Images
+from data_pipelines.stream import Dataset, Features, Images, Origin
 from data_pipelines.tables.times import parse_times
 
 SHARD_BYTES = 256 << 20
@@ -58,42 +60,96 @@ def shards_in(folder: Path) -> list[Path]:
 
 def read(paths: list[Path], options: DataOptions, labelled: bool = True) -> Rows:
     """Read the files at `paths` as one table, end to end."""
-    names = [_find_arrays(array_names(path), path, options, labelled) for path in paths]
+    parts = [(path, *part) for path in paths for part in _by_split(path)]
+    paths, splits, arrays = map(list, zip(*parts, strict=True))
+    names = [_find_arrays(*pair, options, labelled) for pair in zip(arrays, paths, strict=True)]
     for path, found in zip(paths, names, strict=True):
         if found.keys() != names[0].keys():
             raise InputError(
                 f"{path}: holds {', '.join(found)}, but {paths[0].name} holds "
                 f"{', '.join(names[0])}. Give every shard the same arrays."
             )
-    features = ArrayFeatures(
-        [
-            (str(path), functools.partial(open_array, path, found["features"]))
-            for path, found in zip(paths, names, strict=True)
-        ]
-    )
-    layout = "feature file" if len(paths) == 1 else f"{len(paths)} feature shards"
+    inputs, lengths = _inputs(paths, [found["features"] for found in names])
+    kind = "feature" if isinstance(inputs, Features) else "picture"
+    layout = f"{kind} file" if len({*paths}) == 1 else f"{len({*paths})} {kind} shards"
     if not labelled:
-        return Rows(features, Labels.unknown(len(features)), layout)
+        return Rows(inputs, Labels.unknown(sum(lengths)), layout)
 
     def column(role: str) -> np.ndarray | pa.ChunkedArray:
         parts = [
             as_column(open_array(path, found[role]), rows, f"{path}, array {found[role]!r}")
-            for path, found, rows in zip(paths, names, features.lengths, strict=True)
+            for path, found, rows in zip(paths, names, lengths, strict=True)
         ]
         return join_columns(parts, f"{paths[0].parent}, arrays {role!r}")
 
-    rows = _labelled_rows(features, layout, names[0], column, features.where, options)
-    splits = [split_in_name(path.name) for path in paths]
-    if rows.split is not None or not options.reads_split or not all(splits) or len({*splits}) < 2:
+    places = [
+        f"{path}, {split}" if paths.count(path) > 1 else path
+        for path, split in zip(paths, splits, strict=True)
+    ]
+    where = functools.partial(place_of_row, places, lengths)
+    rows = _labelled_rows(inputs, layout, names[0], column, where, options)
+    if rows.split is not None or not options.reads_split or len({*splits}) < 2:
         return rows
+    if "" in splits:
+        raise InputError(
+            f"{paths[splits.index('')]}: its name gives no split, and those beside it do. "
+            "Rename or move it, or stream them all with --split=none."
+        )
     notes = list(rows.notes)
     codes = encode_split(pa.chunked_array([splits]), lambda part: str(paths[part]), options, notes)
-    return dataclasses.replace(rows, split=np.repeat(codes, features.lengths), notes=tuple(notes))
+    return dataclasses.replace(rows, split=np.repeat(codes, lengths), notes=tuple(notes))
+
+
+def _by_split(path: Path) -> list[tuple[str, dict[str, str]]]:
+    """Return each split in a file, or "", with its arrays' real names by their plain ones.
+
+    Keras names arrays `x_train` and `y_test`, and MedMNIST `train_images` and `val_labels`.
+    """
+    names, found = array_names(path), collections.defaultdict[str, dict[str, str]](dict)
+    for name in names:
+        split = split_in_name(name)
+        found[split][name.lower().replace(split, "").strip("_")] = name
+    if "" in found or not found:
+        return [(split_in_name(path.name), {name.lower(): name for name in names})]
+    return list(found.items())
+
+
+def _inputs(paths: list[Path], names: list[str]) -> tuple[Features | Images, list[int]]:
+    """Return the arrays of these `names`, one in each of `paths`, joined; and their lengths."""
+    openers = [functools.partial(open_array, *pair) for pair in zip(paths, names, strict=True)]
+    if (first := openers[0]()).ndim > 2:
+        parts = [first, *(opener() for opener in openers[1:])]
+        return _pictures(parts, paths), [len(part) for part in parts]
+    features = ArrayFeatures(list(zip(map(str, paths), openers, strict=True)))
+    origins = [_origin(path) for path in paths]
+    features.origin = origins[0] if all(each == origins[0] for each in origins) else None
+    return features, features.lengths
+
+
+def _pictures(parts: Sequence[np.ndarray], sources: Sequence[object]) -> Images:
+    for pixels, source in zip(parts, sources, strict=True):
+        is_shaped = pixels.ndim == 3 or pixels.shape[3:] in ((1,), (3,))
+        if pixels.dtype != np.uint8 or not is_shaped or pixels.shape[1:] != parts[0].shape[1:]:
+            raise InputError(
+                f"{source}: the inputs are {pixels.dtype} of shape {pixels.shape}. Give features "
+                "of shape (rows, width), or uint8 pictures, all (rows, height, width[, 3])."
+            )
+    pixels = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    return ArrayImages(pixels[..., 0] if pixels.shape[3:] == (1,) else pixels, "arrays")
+
+
+def _origin(path: Path) -> Origin | None:
+    """Return what `write` has noted of the backbone. Another program's comment says nothing."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return Origin(**json.loads(archive.comment))
+    except (zipfile.BadZipFile, ValueError, TypeError):
+        return None
 
 
 def from_memory(source: InMemory, options: DataOptions) -> Rows:
-    """Read arrays named as a feature file's are. The inputs may be uint8 pictures instead."""
-    names = _find_arrays(source.arrays, str(source), options, labelled=True)
+    """Read arrays named as a feature file's are."""
+    names = _find_arrays({name.lower(): name for name in source.arrays}, source, options, True)
 
     def array(role: str) -> np.ndarray:
         try:
@@ -109,27 +165,17 @@ def from_memory(source: InMemory, options: DataOptions) -> Rows:
         return values
 
     values = array("features")
-    inputs: Features | Images | None = None
-    if values.dtype == np.uint8 and values.ndim > 2 and values.shape[3:] in ((), (3,)):
-        inputs = ArrayImages(values, "arrays")
-    elif values.ndim != 2:
-        raise InputError(
-            f"{source}: the inputs are {values.dtype} of shape {values.shape}. Give features of "
-            "shape (rows, width), or uint8 pictures of shape (rows, height, width[, 3])."
-        )
+    pictures = None if values.ndim == 2 else _pictures([values], [source])
     check_width(math.prod(values.shape[1:]), source)
 
     def column(role: str) -> np.ndarray | pa.ChunkedArray:
         place = f"{source}, {names[role]!r}"
         return join_columns([as_column(array(role), len(values), place)], place)
 
-    def where(row: int) -> str:
-        return f"{source}, row {row} (counted from 0)"
-
-    if inputs is None:
-        header = list(getattr(source.arrays[names["features"]], "columns", ()))  # of a DataFrame
-        is_named = all(isinstance(name, str) for name in header)
-        inputs = ArrayFeatures.of(values, str(source), header if is_named else ())
+    where = functools.partial(place_of_row, [source], [len(values)])
+    header = list(getattr(source.arrays[names["features"]], "columns", ()))  # of a DataFrame
+    is_named = all(isinstance(name, str) for name in header)
+    inputs = pictures or ArrayFeatures.of(values, str(source), header if is_named else ())
     return _labelled_rows(inputs, str(source), names, column, where, options)
 
 
@@ -174,9 +220,9 @@ def _labelled_rows(
 
 
 def _find_arrays(
-    arrays: Iterable[str], path: object, options: DataOptions, labelled: bool
+    present: Mapping[str, str], path: object, options: DataOptions, labelled: bool
 ) -> dict[str, str]:
-    present = {name.lower(): name for name in arrays}
+    """Return the array for each role, among those `present` by their names in lower case."""
     found = {}
     for role, names in _ARRAYS.items():
         chosen = getattr(options, _FLAGS[role]).lower() if labelled and role in _FLAGS else ""
@@ -234,17 +280,17 @@ def write(path: Path, dataset: Dataset) -> None:
         raise TypeError("Only a dataset of features can be written as a feature file.")
     path = Path(path)
     check_target(path)
-    stream = np.concatenate([dataset.splits[name] for name in SPLITS]).astype(np.int64)
+    stream = np.concatenate(list(dataset.splits.values())).astype(np.int64)
     position = np.argsort(stream)
     rows = stream[position]
-    lengths = [len(dataset.splits[name]) for name in SPLITS]
-    split = np.repeat(np.arange(len(SPLITS), dtype=np.int8), lengths)[position]
-    needs_position = not all(_in_time_order(dataset, dataset.splits[name]) for name in SPLITS)
+    lengths = [len(each) for each in dataset.splits.values()]
+    split = np.repeat(np.arange(len(lengths), dtype=np.int8), lengths)[position]
+    needs_position = not all(_in_time_order(dataset, each) for each in dataset.splits.values())
     classes = np.array(dataset.classes)
 
     def write_part(target: Path, part: slice) -> None:
         columns = {"labels": classes[dataset.labels[rows[part]]]}
-        columns["split"] = np.array(SPLITS)[split[part]]
+        columns["split"] = np.array(list(dataset.splits))[split[part]]
         if dataset.timestamps is not None:
             columns["timestamps"] = dataset.timestamps[rows[part]]
         if dataset.tasks is not None:
@@ -292,6 +338,8 @@ def _write_npz(
 ) -> None:
     """Like `np.savez`, but holds one block of features at a time."""
     with zipfile.ZipFile(path, "w") as archive:
+        if features.origin:  # not as an array, so that every array has a row for each sample
+            archive.comment = json.dumps(dataclasses.asdict(features.origin)).encode()
         with archive.open("features.npy", "w", force_zip64=True) as member:
             shape = (len(rows), int(features.width))
             header = {"descr": "<f4", "fortran_order": False, "shape": shape}

@@ -76,7 +76,7 @@ def print_memory_rates(sizes: list[int]) -> None:
     peers = [torch_queries_a_second(size) for size in sizes] if has_torch else []
     if has_torch:
         importlib.import_module("torch").cuda.empty_cache()
-    peak, seconds, acm = matrix_rate(), [], ACM(_DIM, _K, memory="exact")
+    peak, seconds, acm = matrix_rate(), [], ACM(_DIM, _K, scale=True, memory="exact")
     print(f"matrix products: {peak / 1e12:.2f} TFLOP/s; {acm.diagnostics()['search']} search")
     timed = 1024 if jax.default_backend() == "cpu" else 65_536
     with acm.store.reading() as snapshot:

@@ -1,4 +1,4 @@
-"""Hybrid against ACM, SLDA and the blind guess with a run's default embedders, and its ablations.
+"""Hybrid against ACM, SLDA and the blind guess on a run's default inputs, and its ablations.
 
 python -m experiments.benchmarks.hybrid_streams --photos=FOLDER [--ablate]
 """
@@ -91,7 +91,8 @@ def embedded(settings: dict[str, Any], folder: Path) -> Embedded:
 
 def evaluate(learner: Learner, data: Embedded) -> dict[str, Any]:
     shift, train = data.resolved["shift"], data.train
-    learner.start(Task(range(data.classes), train.inputs.shape[1:], train, shift))
+    shape, scale = train.inputs.shape[1:], data.resolved["scale"]
+    learner.start(Task(range(data.classes), shape, train, shift, needs_scaler=scale))
     played = loop.play(learner, train, range(len(train.labels)), shift, 1024)
     records = np.concatenate([each.records for each in played])
     test = loop.score(learner, loop.read_blocks(data.test, np.arange(len(data.test.labels)), 1024))
@@ -128,7 +129,7 @@ def main(_: list[str]) -> None:
         if _STREAMS.value and name not in _STREAMS.value:
             continue
         folder = Path(_CACHE.value) / name
-        data = embedded({**settings, "method": "hybrid"}, folder / "hybrid")
+        data = embedded(settings, folder)
         ours = evaluate(Hybrid(), data)
         methods = ours, *(peer(method, settings, folder) for method in ("acm", "slda"))
         keys = (*FIGURES, "opening")

@@ -69,7 +69,8 @@ def show(**figures: Any) -> None:
 
 def load(directory: Path, samples: int, steps: int) -> None:
     ram, stream = watch_ram(), LongStream(samples + 2 * steps)
-    acm = ACM.load(directory) if any(directory.glob("checkpoints/*")) else ACM(directory=directory)
+    has_begun = any(directory.glob("checkpoints/*"))
+    acm = ACM.load(directory) if has_begun else ACM(scale=True, directory=directory)
     for start in range(len(acm), samples, _BLOCK):
         acm.learn(*stream.read(start, min(start + _BLOCK, samples)))
         if len(acm) % (32 * _BLOCK) == 0 or len(acm) == samples:

@@ -30,11 +30,11 @@ LENGTH, TIMED = 465_000, 20_000
 START = LENGTH - TIMED
 SIZES = (10_000, 30_000, 100_000, START, 10 * LENGTH - TIMED)
 MEMORIES: dict[str, tuple[Any, dict[str, Any]]] = {
-    "ivf": (ACM, {"k": 1}),
-    "ivf_auto_k": (ACM, {}),
-    "ivf_unscaled": (ACM, {"k": 1, "scale": False}),
-    "hnsw": (ACM, {"k": 1, "memory": "hnsw"}),
-    "hybrid": (Hybrid, {}),
+    "ivf": (ACM, {"k": 1, "scale": True}),
+    "ivf_auto_k": (ACM, {"scale": True}),
+    "ivf_unscaled": (ACM, {"k": 1}),
+    "hnsw": (ACM, {"k": 1, "scale": True, "memory": "hnsw"}),
+    "hybrid": (Hybrid, {"scale": True}),
 }
 PEERS = {"paper": hnswlib_peer.PAPER, "released": hnswlib_peer.RELEASED_CODE}
 

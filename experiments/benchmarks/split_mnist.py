@@ -41,16 +41,15 @@ def _online(
     buffer: str = "all",
     **own: Any,
 ) -> dict[str, Any]:
-    """Plain SGD in one pass, with no batch skipped or repeated for the budget.
+    """Plain SGD in one pass.
 
     The buffer `all` leaves a method with its paper's own.
     """
-    replay = {"batch_size": batch, "momentum": 0.0, "weight_decay": 0.0, "stream": "slow"}
+    replay = {"batch_size": batch, "momentum": 0.0, "weight_decay": 0.0}
     return {
         "method": method,
         "network.widths": widths,
         "replay": replay | {"buffer": buffer, "capacity": stored},
-        "er.rival": "er",
         method: {"learning_rate": rate, **own},
     }
 
@@ -75,7 +74,7 @@ _PUBLISHED = {
         _online("mir", 0.05, 500, "400", buffer="reservoir"), None, _THOUSAND_A_PAIR
     ),
     "gss": Row(_online("gss", 0.05, 300, steps=3), 82, _THOUSAND_A_PAIR),
-    "cope": Row(_online("cope", 0.01, 2000, "400,400"), 93),
+    "cope": Row(_online("cope", 0.01, 2000, "400,400", inertia=0.99), 93),
 }
 _AGAINST_ER = {
     f"imbalanced_{method}": Row(_online(method, 0.05, 500, buffer="reservoir"), None, _IMBALANCED)

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from data_pipelines.base.errors import InputError, whole_number
 from data_pipelines.io import urls
-from data_pipelines.stream import Dataset, Features
+from data_pipelines.stream import Dataset
 from ocl_jax.classifier import (
     auditing,
     creation,
@@ -144,8 +144,7 @@ class Classifier:
         workdir = Workdir.open(directory)
         if not workdir.checkpoints.newest():
             lookup.check_new_labels(Vocabulary(), dataset.classes if dataset else [])
-            features = dataset.inputs if dataset and isinstance(dataset.inputs, Features) else None
-            creation.create(workdir, chosen, keep_pictures, features)
+            creation.create(workdir, chosen, keep_pictures, dataset)
             logging.info("Started a new classifier in %s.", workdir.path)
         classifier = cls(workdir.path)
         classifier.refuse_other_settings(chosen)

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
-from data_pipelines.stream import Features
+from data_pipelines.stream import Dataset, Features
 from ocl_jax import config as configs
 from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.classifier.picture_store import PictureStore
@@ -15,14 +15,14 @@ from ocl_jax.classifier.readings import Readings
 from ocl_jax.features.embedder import Embedder
 from ocl_jax.learners.knn.acm import ACM
 from ocl_jax.learners.knn.base import CONFIG_KEYS, MemoryLearner
-from ocl_jax.learners.knn.defaults import metric_for
+from ocl_jax.learners.knn.defaults import metric_for, needs_scaling
 from ocl_jax.learners.knn.hybrid.learner import Hybrid
 from ocl_jax.models.pretrained import lasting_name
 from ocl_jax.workdir.setup import Resolved, Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
 
 BACKBONE = "dinov2_small"
-_LEARNERS: dict[str, Any] = {"hybrid": Hybrid, "acm": ACM}
+LEARNERS: dict[str, Any] = {"hybrid": Hybrid, "acm": ACM}
 RANKERS = {kind.__name__: kind.ranker_class for kind in (ACM, Hybrid)}  # by their stored name
 BACKBONE_KEYS = ("backbone", "resolution", "preprocessing", "precision")
 
@@ -31,7 +31,7 @@ def create(
     workdir: Workdir,
     chosen: dict[str, Any],
     keep_pictures: bool = False,
-    features: Features | None = None,
+    dataset: Dataset | None = None,
     migrated_from: str | None = None,
 ) -> Encoder:
     """Save an empty classifier in `workdir`, and return its encoder.
@@ -40,7 +40,7 @@ def create(
         workdir: Holds nothing yet.
         chosen: By config key, the settings that differ from the defaults.
         keep_pictures: Whether it keeps the pictures that it is taught.
-        features: Rows like those that it takes; None if it takes pictures.
+        dataset: If it holds features, the classifier takes such rows instead of pictures.
         migrated_from: The directory of the classifier whose samples it is to get, if any.
     """
     config = configs.general_config()
@@ -49,15 +49,18 @@ def create(
         defaults["preprocessing.crop"] = "whole"
     configs.update(config, {**defaults, **chosen, "workdir": urls.shown(workdir.path)})
     config.cache_dir = urls.lasting(config.cache_dir)
-    if configs.checked(config).method not in _LEARNERS:
-        methods = " or ".join(_LEARNERS)
+    if configs.checked(config).method not in LEARNERS:
+        methods = " or ".join(LEARNERS)
         raise InputError(f"A classifier's method is {methods}, not {config.method!r}.")
     _refuse_if_used(workdir)
+    features = dataset.inputs if dataset and isinstance(dataset.inputs, Features) else None
+    if config.scale == "auto" and dataset and features:
+        config.scale = needs_scaling(features, dataset.splits["train"]) or "auto"
     if features is not None:
         _refuse_backbone_settings(chosen | ({"keep_pictures": True} if keep_pictures else {}))
-    encoder = _new_encoder(config, "scale" in chosen, features, migrated_from)
+    encoder = _new_encoder(config, features, migrated_from)
     arguments = {key: encoder.setup.config[key] for key in CONFIG_KEYS}
-    learner: MemoryLearner = _LEARNERS[config.method](
+    learner: MemoryLearner = LEARNERS[config.method](
         dim=encoder.embedder.width, directory=workdir.path, **arguments
     )
     store = learner.store
@@ -87,10 +90,10 @@ def refuse_unless_classifier(workdir: Workdir) -> None:
             "`ocl-jax learn`."
         )
     setup = workdir.read_setup()
-    if method_of(setup) not in _LEARNERS:
+    if method_of(setup) not in LEARNERS:
         raise InputError(
             f"The run in {workdir.path} used {setup.config['method']}, which keeps no memory "
-            "to predict from or teach. Run --method=acm or --method=hybrid."
+            "to teach or serve. Run --method=acm or --method=hybrid, or use load_learner."
         )
 
 
@@ -106,7 +109,7 @@ def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[
     resolved |= {"method": method_of(setup), "precision": setup.resolved.precision}
     for key, value in chosen.items():
         given = lasting_name(value) if key == "backbone" else value
-        is_automatic = (key, value) == ("metric", "auto")
+        is_automatic = key in ("metric", "scale") and value == "auto"
         if (
             key != "cache_dir"
             and not is_automatic
@@ -127,13 +130,20 @@ def _refuse_backbone_settings(chosen: dict[str, Any]) -> None:
 
 
 def _new_encoder(
-    config: ConfigDict, is_scale_chosen: bool, features: Features | None, migrated_from: str | None
+    config: ConfigDict, features: Features | None, migrated_from: str | None
 ) -> Encoder:
     """Return an encoder with no embedder: a classifier has no pretrain split to fit one on."""
     settings = config.to_dict()
     if settings["metric"] == "auto":
         settings["metric"] = "cosine" if features is None else metric_for(features.width)
-    resolved = Resolved(data_kind="images", metric=settings["metric"], migrated_from=migrated_from)
+    if settings["scale"] == "auto":
+        settings["scale"] = settings["metric"] == "euclidean"
+    resolved = Resolved(
+        data_kind="images",
+        metric=settings["metric"],
+        scale=settings["scale"],
+        migrated_from=migrated_from,
+    )
     if features is not None:
         columns = list(features.columns)
         resolved = dataclasses.replace(resolved, data_kind="features", feature_names=columns)
@@ -141,9 +151,6 @@ def _new_encoder(
 
     backbone = backbone_of(config, config.precision)
     settings["backbone"] = lasting_name(config.backbone)
-    if not is_scale_chosen:
-        # People teach class by class, which misleads an online scaler. Pictures need none.
-        settings["scale"] = False
     resolved = resolved.with_backbone(config.backbone, backbone)
     encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width))
     encoder.backbone = backbone

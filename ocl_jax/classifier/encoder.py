@@ -135,14 +135,8 @@ class Encoder:
 
     def prepare(self, named: Sequence[tuple[str, Any]]) -> Prepared:
         """Decode and resize pictures. Each comes after the name that an error should give it."""
-        preprocessing = self.backbone.preprocessing
-        pixels, hashes = [], []
-        for name, picture in named:
-            image, content_hash = pictures.opened(picture, preprocessing.resize, name)
-            pixels.append(preprocessing(image))
-            hashes.append(content_hash)
-        originals = [picture for _, picture in named]
-        return Prepared(np.stack(pixels), np.array(hashes, np.uint64), originals)
+        pixels, hashes = pictures.prepared(named, self.backbone.preprocessing)
+        return Prepared(pixels, hashes, [picture for _, picture in named])
 
     def _embed(self, pixels: np.ndarray) -> np.ndarray:
         # A frame that is predicted and then learned passes through the backbone once.

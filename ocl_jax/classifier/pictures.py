@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -58,6 +58,18 @@ def opened(picture: Any, short_side: int | None, name: str = "") -> tuple[Image.
         picture = Image.fromarray(pixels)
     image = image_files.to_rgb(picture)
     return image, hash_bytes(repr(image.size).encode() + image.tobytes())
+
+
+def prepared(
+    named: Iterable[tuple[str, Any]], prepare: Callable[[Image.Image], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `prepare` makes of listed pictures, each after its name; and their hashes."""
+    pixels, hashes = [], []
+    for name, picture in named:
+        image, content_hash = opened(picture, getattr(prepare, "resize", None), name)
+        pixels.append(prepare(image))
+        hashes.append(content_hash)
+    return np.stack(pixels), np.array(hashes, np.uint64)
 
 
 def without_metadata(picture: Any) -> bytes:

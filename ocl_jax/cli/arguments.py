@@ -38,6 +38,9 @@ _HELP = {
     "shift": "The delay of near-future accuracy in samples, or auto; 0 skips it.",
     "seed": "Fixes every random choice but the data's split and order.",
     "protocol": "online, or incremental for steps of classes.",
+    "preset": "class_incremental is the field's usual setting: --protocol=incremental "
+    "--order=tasks, with no scaler and no embedder.",
+    "validation": "Hold out this share of the stream, and score it in place of the test split.",
     "steps": "The number of steps of the incremental protocol, or of tasks of an --order.",
     "delay": "A label arrives just before the sample this much later; 0 and 1 are at once.",
     "label_share": "The share of labels that is ever revealed. Every sample is scored.",
@@ -49,7 +52,7 @@ FEATURE_FLAGS = ("backbone", "resolution", "precision", "cache_dir", "max_broken
 RUN_FLAGS = (
     *FEATURE_FLAGS,
     *("memory", "capacity", "eviction", "k", "shift", "seed", "protocol", "steps", "remember"),
-    *("delay", "label_share", "label_noise"),
+    *("delay", "label_share", "label_noise", "preset", "validation"),
 )
 _PREFIX = "config."
 
@@ -126,11 +129,18 @@ def config_from(flags: argparse.Namespace) -> ConfigDict:
     if hasattr(flags, "config") or named - set(config):  # else `inspect` would wait for JAX
         config = configs.default_config()
     configs.update(config, _read_config_file(file) if file else {})
-    for name, text in vars(flags).items():
-        if name.startswith(_PREFIX) and text is not None:
-            key = name.removeprefix(_PREFIX)
-            configs.assign(config, key, configs.parse_value(config, key, text))
-    return configs.checked(config)
+    texts = _texts_by_key(flags)
+    for key, text in texts.items():
+        configs.assign(config, key, configs.parse_value(config, key, text))
+    return configs.checked(config, chosen=texts)
+
+
+def _texts_by_key(flags: argparse.Namespace) -> dict[str, str]:
+    return {
+        name.removeprefix(_PREFIX): text
+        for name, text in vars(flags).items()
+        if name.startswith(_PREFIX) and text is not None
+    }
 
 
 def given(flags: argparse.Namespace, config: ConfigDict, uses: Collection[str]) -> dict[str, Any]:
@@ -139,11 +149,7 @@ def given(flags: argparse.Namespace, config: ConfigDict, uses: Collection[str]) 
     Raises:
         InputError: One is not among the keys and sections that the command `uses`.
     """
-    values = dict(configs.leaves(config))
-    named = (
-        name for name, text in vars(flags).items() if name.startswith(_PREFIX) and text is not None
-    )
-    keys = [name.removeprefix(_PREFIX) for name in named]
+    values, keys = dict(configs.leaves(config)), _texts_by_key(flags)
     for key in keys:
         if key.partition(".")[0] not in ("workdir", *uses):
             raise InputError(f"The setting {key} has no effect on this command. Leave it out.")

@@ -9,7 +9,7 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
 from ocl_jax import config as configs
 from ocl_jax.cli import arguments
-from ocl_jax.runs.grid import DEFAULT_METHODS, Grid
+from ocl_jax.runs.grid import DEFAULT_METHODS, Grid, words
 from ocl_jax.storage import layout
 
 _HELP = {
@@ -17,6 +17,7 @@ _HELP = {
     "names": "A name for each of the methods in tables and figures, with commas.",
     "seeds": "Seeds to average over, with commas; one number N means 0 to N-1.",
     "orders": "Orders of the stream to average over, with commas, such as time,iid.",
+    "columns": "Make one table of these columns of report.csv, such as retention,flops,netscore.",
 }
 
 
@@ -44,7 +45,7 @@ def add_commands(commands: Any) -> None:
     arguments.add_dry_run_flag(parser)
     parser.set_defaults(command=_compare, tuning=False)
 
-    parser = commands.add_parser("tune", help="Find the best of a --sweep on the pretrain split.")
+    parser = commands.add_parser("tune", help="Find the best of a --sweep on a validation split.")
     _add_grid_flags(parser)
     parser.set_defaults(command=_compare, tuning=True, dry_run=False)
 
@@ -55,6 +56,7 @@ def add_commands(commands: Any) -> None:
         metavar="FOLDER",
         help="Where to write. Default: the WORKDIR if there is one, else the current folder.",
     )
+    parser.add_argument("--columns", default="", help=_HELP["columns"])
     parser.set_defaults(command=_report)
 
 
@@ -69,7 +71,7 @@ def _compare(flags: argparse.Namespace) -> int:
         arguments.print_dry_run(config, Grid.of(config).methods)
         return 0
     if flags.tuning:
-        config.pretrain_only = True
+        config.tuning = True
         if not config.compare.sweep:
             raise InputError("Say what to try, as in --sweep=k=1,4,16.")
     from ocl_jax.api import describe, run_comparison
@@ -93,15 +95,17 @@ def _compare(flags: argparse.Namespace) -> int:
 
 def _report(flags: argparse.Namespace) -> None:
     from ocl_jax.report import page
+    from ocl_jax.report.tables import chosen_columns
     from ocl_jax.runs.results import finished_runs
     from ocl_jax.storage import mirror
 
     urls.refuse(flags.out or "", "--out")
+    columns = chosen_columns(words(flags.columns))
     place = flags.out or (flags.workdirs[0] if len(flags.workdirs) == 1 else "")
     out = urls.local_path(place).resolve()
     finished, failures = finished_runs(flags.workdirs)
     page.refuse_to_overwrite(out)
-    tables = page.write_report([run.workdir.path for run in finished], out, failures)
+    tables = page.write_report([run.workdir.path for run in finished], out, failures, columns)
     mirror.lock_and_publish(out)
     _show(tables, out)
     for message in failures.values():

@@ -5,7 +5,7 @@ import collections
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from absl import logging
@@ -28,7 +28,9 @@ _CONFUSIONS_SHOWN = 10
 
 def add_commands(commands: Any) -> None:
     """Add `predict` to the subparsers `commands`."""
-    parser = commands.add_parser("predict", help="Label images or videos with a classifier.")
+    parser = commands.add_parser(
+        "predict", help="Label images or videos with a classifier or a run."
+    )
     parser.add_argument(
         "images", nargs="*", metavar="FILE", help="Image files, or video files; or give --data."
     )
@@ -55,6 +57,7 @@ def add_commands(commands: Any) -> None:
         help="Of --data, print only the N rows whose labels would teach the most, best first.",
     )
     arguments.add_flags(parser, ("workdir", "data", "cache_dir"))
+    parser.add_argument("--method", help="For a run of a method of your own: its module:name.")
     arguments.add_data_flags(parser)
     parser.set_defaults(command=_predict)
 
@@ -65,8 +68,14 @@ def _predict(flags: argparse.Namespace) -> None:
     _check_flags(flags, config, videos)
     is_dataset = bool(config.data) and not videos
     arguments.given(flags, config, ("data", "dataset", "cache_dir") if is_dataset else ("data",))
+    from ocl_jax.classifier import creation
     from ocl_jax.classifier.classifier import Classifier
+    from ocl_jax.workdir.workdir import Workdir
 
+    setup = Workdir.open(config.workdir).stored_setup()
+    if setup and creation.method_of(setup) not in creation.LEARNERS:
+        _predict_by_run(config, flags, videos)
+        return
     classifier = Classifier.load(config.workdir, read_only=True)
     if absent := classifier.absent_classes():
         logging.warning(
@@ -100,6 +109,26 @@ def _check_flags(flags: argparse.Namespace, config: ConfigDict, videos: list[str
     count = flags.worth_labelling
     if count is not None and (count < 1 or videos or not config.data):
         raise InputError("--worth_labelling takes a number of rows from 1 up, and needs --data.")
+
+
+def _predict_by_run(config: ConfigDict, flags: argparse.Namespace, videos: list[str]) -> None:
+    """A method with no memory gives a score, but no confidence, novelty or neighbours."""
+    from ocl_jax.trained import load_learner
+
+    if videos or flags.worth_labelling or flags.min_confidence or flags.max_novelty < 1:
+        raise InputError(
+            "Videos, --min_confidence, --max_novelty and --worth_labelling need a classifier, or a "
+            f"run of acm or hybrid. The run in {config.workdir} is neither."
+        )
+    trained = load_learner(config.workdir, flags.method)
+    if flags.images and not trained.takes_images:
+        raise InputError(f"The run in {config.workdir} was on features. Give them with --data.")
+    if flags.images:
+        for path, label, score in zip(flags.images, *trained.best(flags.images), strict=True):
+            print(printable(f"{path}: {label} (score {score:.2f})"))
+        return
+    key = "path" if trained.takes_images else "row"
+    _write_table([key], trained.predict_dataset(config), ("label", "score"))
 
 
 def _predict_data(classifier: "Classifier", config: ConfigDict, flags: argparse.Namespace) -> None:
@@ -165,11 +194,13 @@ def _frame_rows(
             yield [path, frame.number, round(frame.seconds, 3), *_cells(prediction, flags)]
 
 
-def _write_table(keys: Iterable[str], rows: Iterator[list[object]]) -> None:
+def _write_table(
+    keys: Iterable[str], rows: Iterator[Sequence[object]], columns: Iterable[str] = _COLUMNS
+) -> None:
     from ocl_jax.storage.csv_files import write_csv
 
     first = next(rows)  # an error comes before the header
-    write_csv(sys.stdout, itertools.chain([[*keys, *_COLUMNS], first], rows))
+    write_csv(sys.stdout, itertools.chain([[*keys, *columns], first], rows))
 
 
 def _cells(prediction: "Prediction | None", flags: argparse.Namespace) -> list[object]:

@@ -4,6 +4,7 @@ import argparse
 import sys
 from typing import Any
 
+from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
 from ocl_jax.cli import arguments, launch
 from ocl_jax.storage import layout
@@ -38,6 +39,11 @@ def add_commands(commands: Any) -> None:
 
     parser = commands.add_parser("export", help="Print a run's predictions as CSV.")
     arguments.add_flags(parser, ("workdir",))
+    parser.add_argument(
+        "--rows",
+        choices=("stream", "test"),
+        help="Whose predictions. Default: stream, or test after an incremental run.",
+    )
     parser.set_defaults(command=_export)
 
 
@@ -52,6 +58,8 @@ def _run(flags: argparse.Namespace) -> None:
 
         summary = run(config)
     rows = [("method", summary["method"]), ("samples", f"{summary['samples']:,}")]
+    if summary["skipped"]:
+        rows.append(("skipped", f"{summary['skipped']:,}"))
     rows += [
         (name, f"{summary[key]:.1%}") for key, name in _SHOWN.items() if summary[key] is not None
     ]
@@ -68,4 +76,9 @@ def _export(flags: argparse.Namespace) -> None:
     from ocl_jax.runs.results import Results
     from ocl_jax.storage.csv_files import write_csv
 
-    write_csv(sys.stdout, export.rows(Results(arguments.config_from(flags).workdir)))
+    results = Results(arguments.config_from(flags).workdir)
+    is_online = results.config["protocol"] == "online"
+    if flags.rows == "stream" and not is_online:
+        raise InputError("An incremental run predicts only its test split. Use --rows=test.")
+    is_stream = is_online and flags.rows != "test"
+    write_csv(sys.stdout, (export.stream_rows if is_stream else export.test_rows)(results))

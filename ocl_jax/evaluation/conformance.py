@@ -18,6 +18,7 @@ from ocl_jax.learners.base import NONE, Cost, Learner, Ranking, StepwiseLearner,
 from ocl_jax.storage import plain
 
 _CLASSES, _STEPS, _SHIFT = 6, 3, 5
+_METERINGS = 16  # points of the stream at which the cost is read
 
 
 def check_learner(
@@ -82,7 +83,7 @@ class _Trial:
     def task(self, past: RevealedStream, boundaries: Sequence[int] = ()) -> Task:
         directory = Path(tempfile.mkdtemp(dir=self.scratch))
         classes, shape = range(_CLASSES + 1), self.stream.inputs.shape[1:]
-        return Task(classes, shape, past, _SHIFT, 0, directory, boundaries=boundaries)
+        return Task(classes, shape, past, _SHIFT, 0, directory, None, boundaries, needs_scaler=True)
 
     def started(self, task: Task) -> Learner:
         learner = self.make()
@@ -119,7 +120,7 @@ def _play(
 ) -> tuple[Learner, np.ndarray, np.ndarray]:
     """Return the learner, and its ranked classes now and ahead, with calls that end at `cuts`."""
     task, length = trial.task(past := _Guarded(stream)), len(stream.labels)
-    learner, now, later = trial.started(task), [], []
+    learner, now, later, costs = trial.started(task), [], [], []
     for start, stop in itertools.pairwise([0, *cuts, length]):
         if resume:
             learner = trial.resumed(learner, task)
@@ -132,6 +133,8 @@ def _play(
             rankings = loop.step(learner, block, ahead, _SHIFT, past.reveal)
         now.append(rankings[0])
         later.append(rankings[1])
+        costs.append(learner.cost())
+    _check_costs(costs)
     return learner, Ranking.join(now).classes, Ranking.join(later).classes
 
 
@@ -144,7 +147,6 @@ def _check_online(trial: _Trial) -> None:
         unseen = set(ranked.tolist()) - {NONE, *labels[:position].tolist()}
         _require(not unseen, "No peeking", f"step {position} ranks the unseen classes {unseen}")
     _require((now[:, 0] != NONE).any(), "Contract", "it never predicts a class")
-    _check_cost(learner.cost())
     final = trial.final(learner).classes
 
     def same(cuts: Sequence[int], rule: str, fault: str, **how: bool) -> None:
@@ -153,6 +155,7 @@ def _check_online(trial: _Trial) -> None:
         _require(all(np.array_equal(a[:, 0], b[:, 0]) for a, b in pairs), rule, fault)
 
     same([], "Repeatable", "two runs with one seed differ")
+    _play(trial, trial.stream, range(1, length, max(length // _METERINGS, 1)))
     for cut in (length // 3 + 1, 3 * length // 4 - 1):
         _, changed, _ = _play(trial, trial.altered(cut, cut + 1), [])
         kept = np.array_equal(changed[: cut + 1], now[: cut + 1])
@@ -178,7 +181,7 @@ def _check_stepwise(trial: _Trial) -> None:
 
     def play(stream: ArrayStream, count: int, resume: bool = False) -> list[Ranking]:
         task = trial.task(past := _Guarded(stream), edges[1:])
-        learner, rankings = trial.started(task), []
+        learner, rankings, costs = trial.started(task), [], []
         empty = trial.final(learner).classes
         _require((empty == NONE).all(), "No peeking", "it predicts before it has learned")
         for step in steps[:count]:
@@ -192,7 +195,8 @@ def _check_stepwise(trial: _Trial) -> None:
                 for _ in training(learner, step):
                     pass
             rankings.append(trial.final(learner))
-        _check_cost(learner.cost())
+            costs.append(learner.cost())
+        _check_costs(costs)
         return rankings
 
     def same(others: list[Ranking], rule: str, fault: str) -> None:
@@ -210,9 +214,14 @@ def _check_stepwise(trial: _Trial) -> None:
     same(play(trial.stream, _STEPS, True), "Resumable", "a resumed run differs")
 
 
-def _check_cost(cost: Cost) -> None:
-    _require(isinstance(cost, Cost), "Metered", "cost must return a Cost")
-    counts = [count for count in dataclasses.astuple(cost) if count is not None]
-    is_possible = all(0 <= count < np.inf for count in counts)
-    _require(is_possible, "Metered", f"{cost} is impossible")
-    _require(bool(cost.memory_bytes), "Metered", "it learned, but reports no stored bytes")
+def _check_costs(costs: Sequence[Cost]) -> None:
+    """Check what one learner has reported as it learned."""
+    for cost in costs:
+        _require(isinstance(cost, Cost), "Metered", "cost must return a Cost")
+        counts = [count for count in dataclasses.astuple(cost) if count is not None]
+        is_possible = all(0 <= count < np.inf for count in counts)
+        _require(is_possible, "Metered", f"{cost} is impossible")
+    _require(bool(costs[-1].memory_bytes), "Metered", "it learned, but reports no stored bytes")
+    for name in ("updates", "memory_bytes", "flops"):
+        for before, after in itertools.pairwise(getattr(cost, name) or 0 for cost in costs):
+            _require(before <= after, "Metered", f"{name} fell from {before} to {after}")

@@ -109,6 +109,7 @@ def step(
 def score(learner: Learner, test: Iterable[Block]) -> np.ndarray:
     """Return the records of test data, from which the learner learns nothing."""
     parts = [
-        metrics.records_of(block.labels, learner.score(block.unlabelled(), None)) for block in test
+        metrics.records_of_test(block.labels, learner.score(block.unlabelled(), None))
+        for block in test
     ]
-    return np.concatenate([np.empty(0, metrics.RECORD), *parts])
+    return np.concatenate([np.empty(0, metrics.TEST_RECORD), *parts])

@@ -16,6 +16,7 @@ RECORD = np.dtype(
         ("loss", "<f2"),
     ]
 )
+TEST_RECORD = np.dtype([*RECORD.descr, ("score", "<f4")])  # that of the prediction
 _LEAST_PROBABILITY = 1e-6  # keeps the loss of a class's first sample finite
 _CALIBRATION_BINS = 15
 
@@ -43,6 +44,14 @@ def records_of(labels: np.ndarray, now: Ranking, later: Ranking | None = None) -
         loss = -np.log(np.maximum(probability, _LEAST_PROBABILITY))
         records["confidence"] = np.where(has_none, np.nan, now.scores[:, 0])
         records["loss"] = np.where(has_none, np.nan, loss)
+    return records
+
+
+def records_of_test(labels: np.ndarray, ranking: Ranking) -> np.ndarray:
+    """Return one `TEST_RECORD` for each of the true `labels`, given their `ranking`."""
+    records = np.empty(len(labels), TEST_RECORD)
+    records[list(RECORD.names or ())] = records_of(labels, ranking)
+    records["score"] = ranking.scores[:, 0]
     return records
 
 

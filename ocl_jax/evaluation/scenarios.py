@@ -54,6 +54,10 @@ class Scenario:
         """Return about how many labels are revealed among that many `samples`."""
         return math.ceil(self.label_share * samples)
 
+    def horizon(self, shift: int) -> int:
+        """Return about how many labels ahead a late query lies, or else one `shift` ahead."""
+        return self.in_labels(self.lag or shift)
+
     def given_labels(self, dataset: Dataset) -> np.ndarray:
         """Return the label that a learner gets for each row of `dataset`; `NONE` if it is hidden.
 

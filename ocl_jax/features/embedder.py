@@ -8,6 +8,7 @@ import numpy as np
 from data_pipelines.base.errors import InputError
 
 _CHUNK = 4096  # rows in float64 at a time
+_FARTHEST = 1e3  # of a standardised feature, so that an outlier fits a memory's half precision
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Head:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Embedder:
-    """features @ kernel + bias; with no kernel, the features themselves."""
+    """features @ kernel + bias. A flat kernel is a diagonal, and with none nothing is changed."""
 
     width: int
     kernel: np.ndarray | None = None
@@ -45,6 +46,11 @@ class Embedder:
         """Of the affine map, without the head's."""
         return 0 if self.kernel is None else self.kernel.size + self.width
 
+    @property
+    def mixes_features(self) -> bool:
+        """Whether a column of the result is made from several features."""
+        return self.kernel is not None and self.kernel.ndim == 2
+
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Map (n, features) to float32 (n, width)."""
         features = np.asarray(features, np.float32)
@@ -56,7 +62,9 @@ class Embedder:
             )
         if self.kernel is None or self.bias is None:
             return features
-        return _affine(features, self.kernel, self.bias)
+        if self.mixes_features:
+            return _affine(features, self.kernel, self.bias)
+        return (features * self.kernel + self.bias).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the content of embedder.npz."""

@@ -3,7 +3,8 @@
 `mlp` is the adapter of Prabhu et al. 2023: Linear, batch norm, ReLU, Linear, trained to classify
 the pretrain split, of which the first Linear is kept. `pca` keeps the principal components.
 `stretch` is for a split too small to say what may be discarded: it keeps the features, and
-lengthens the directions that tell the split's classes apart.
+lengthens the directions that tell the split's classes apart. `standard` gives each column of
+a table mean 0 and one variance, as the online scaler would, but for good.
 """
 
 import functools
@@ -21,7 +22,7 @@ from data_pipelines.diagnostics.outliers import UsualRows, without_outliers
 from ocl_jax.features.embedder import Embedder, Head
 from ocl_jax.models.layers import BatchNorm
 
-KINDS = ("mlp", "pca", "none", "stretch")
+KINDS = ("mlp", "pca", "none", "stretch", "standard")
 Read = Callable[[np.ndarray], np.ndarray]
 
 _CHUNK = 4096  # rows in float64 at a time
@@ -63,6 +64,8 @@ def fit_embedder(
     if width < 1:
         raise InputError(f"The embedder's width is {width}. Give a positive number.")
     split = _StandardisedSplit(read, len(labels))
+    if kind == "standard":
+        return _fit_standard(split)
     if kind == "pca":
         return _fit_pca(split, width)
     if kind == "stretch":
@@ -109,6 +112,14 @@ class _StandardisedSplit:
         """The embedder of raw features, given its map of standardised ones."""
         kernel = np.asarray(kernel, np.float64) / self.scale
         return Embedder(len(bias), kernel, np.asarray(bias) - self.mean @ kernel, **fields)
+
+
+def _fit_standard(split: _StandardisedSplit) -> Embedder:
+    """A usual row gets length 1. A column that has not varied yet is taken to have variance 1."""
+    squares: Any = sum(np.square(rows, dtype=np.float64).sum(0) for rows in split.chunks())
+    spreads = split.scale * np.sqrt(squares / split.size)
+    factors = 1 / (np.where(spreads > 0, spreads, 1) * math.sqrt(split.width))
+    return Embedder(split.width, factors, -split.mean * factors, flops=3 * split.size * split.width)
 
 
 def _fit_pca(split: _StandardisedSplit, width: int) -> Embedder:

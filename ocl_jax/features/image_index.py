@@ -7,7 +7,7 @@ from absl import logging
 
 from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
-from data_pipelines.stream import SPLITS, Dataset, Split
+from data_pipelines.stream import Dataset, Split
 from ocl_jax.distributed import hosts
 from ocl_jax.features import extraction
 from ocl_jax.storage import files
@@ -24,13 +24,13 @@ class ImageIndex:
         self.extractor = extractor
         self._dataset = dataset
         self._max_broken = max_broken
-        self._identities = {split: np.empty(0, extraction.IDENTITY) for split in SPLITS}
+        self._identities = {split: np.empty(0, extraction.IDENTITY) for split in dataset.splits}
         self._grown = False
 
     def load(self, path: Path) -> None:
         """Take up the index that was saved to `path`."""
         stored = files.read_arrays(path)
-        self._identities = {split: stored[split] for split in SPLITS}
+        self._identities = {key: stored.get(key, none) for key, none in self._identities.items()}
 
     def refuse_changed_images(self, workdir: Path) -> None:
         """Refuse an image that is no longer what it was when the run in `workdir` saw it."""
@@ -55,13 +55,13 @@ class ImageIndex:
     def save(self, path: Path) -> None:
         """On the first host, write the index to `path` if it holds anything new."""
         if hosts.is_writer() and (self._grown or not path.exists()):
-            files.write_arrays(path, {str(split): self._identities[split] for split in SPLITS})
+            files.write_arrays(path, {str(key): rows for key, rows in self._identities.items()})
 
     def cover(self, wanted: dict[Split, int], listing: Path | None) -> None:
         """Embed rows until each split has that many good ones, or ends. List the broken ones."""
-        totals = {split: len(self._dataset.splits[split]) for split in SPLITS}
-        allowed = self._max_broken * sum(min(wanted[split], totals[split]) for split in SPLITS)
-        for split in SPLITS:
+        totals = {split: len(rows) for split, rows in self._dataset.splits.items()}
+        allowed = self._max_broken * sum(min(wanted[split], totals[split]) for split in totals)
+        for split in totals:
             while len(self.skipped()) <= allowed:
                 known = self._identities[split]
                 lacking = wanted[split] - int(np.count_nonzero(known["hash"]))

@@ -11,6 +11,7 @@ import numpy as np
 State = dict[str, Any]
 NONE = -1  # the class code of "no prediction", and of a label that is hidden
 TOP = 5  # classes that a ranking should list, if it knows that many
+NUMBER_BYTES = 4  # the charge for a stored number, whatever type holds it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Task:
         directory: A place for files too large to be part of `Learner.state`.
         embedder: The `Embedder` that made the features, if one did.
         boundaries: The positions at which the stream's steps or tasks end; empty if it has none.
+        needs_scaler: Whether `scale="auto"` comes to the online scaler for these inputs.
     """
 
     classes: Sequence[str] | Sequence[int]
@@ -82,6 +84,7 @@ class Task:
     directory: Path | None = None
     embedder: Any = None
     boundaries: Sequence[int] = ()
+    needs_scaler: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,19 +141,38 @@ class Ranking:
 class Cost:
     """A learner's own use so far; the run adds the time, the backbone and the embedder.
 
-    A count that is left out is None, and shows as unknown. So give 0 where it is 0.
+    A count that is left out is None, and shows as unknown. `of` counts bytes as all methods do.
 
     Args:
-        parameters: Learned numbers.
-        updates: Inputs that were backpropagated.
-        memory_bytes: The peak of stored samples, statistics and parameters.
-        flops: An estimate, for learning and one prediction a sample.
+        parameters: The numbers that a prediction reads, stored samples among them.
+        updates: Inputs that were backpropagated. A run charges at least one a sample learned.
+        memory_bytes: The peak of stored samples, statistics and parameters. It never falls.
+        flops: An estimate, for learning and one prediction a sample. It never falls.
     """
 
     parameters: int | None = None
     updates: int | None = None
     memory_bytes: int | None = None
     flops: float | None = None
+
+    @classmethod
+    def of(
+        cls, parameters: int, updates: int, flops: float, numbers: int = 0, sample_bytes: int = 0
+    ) -> "Cost":
+        """Return the cost of a learner whose every stored number is charged at 4 bytes.
+
+        Args:
+            parameters: As in `Cost`.
+            updates: As in `Cost`.
+            flops: As in `Cost`.
+            numbers: Those that it keeps beside its parameters, such as running sums.
+            sample_bytes: The size of what it keeps for replay, where a pixel or a code is a byte.
+
+        Examples:
+            >>> Cost.of(parameters=10, updates=0, flops=80.0, numbers=5).memory_bytes
+            60
+        """
+        return cls(parameters, updates, NUMBER_BYTES * (parameters + numbers) + sample_bytes, flops)
 
     def plus(self, other: "Cost") -> "Cost":
         """Return the sum of both costs. A count that either leaves out stays unknown."""
@@ -176,8 +198,8 @@ class Learner(abc.ABC):
     Attributes:
         inputs: "features", the embedder's output; or "images", uint8 arrays.
         label_lag: Samples are scored, then observed, in groups of this many.
-        wants_scaler: Set it on the class to get standardised features of unit length, as the
-            built-in baselines do, whenever the config's `scale` is on.
+        wants_scaler: Set it on the class to get scaled features of unit length, as the
+            built-in baselines do, unless the config's `scale` is false.
         reads_inputs: If false, it is not charged for the backbone and the embedder.
         devices: How many devices it uses.
         pretrained: Whether its own network starts from pretrained weights.

@@ -19,7 +19,7 @@ class Entry:
         settings: The config sections that the method reads.
         keys: The top-level config keys that it reads. A run adds `data_kind`, `blind_windows`
             and `backbone_configs`. `config` is the whole config.
-        scaled: Whether it goes behind the online scaler when the config's `scale` is on.
+        scaled: Whether it goes behind the scaler, unless the config's `scale` is false.
         inner: For a method that runs another, returns that one's name, given the config.
     """
 

@@ -139,19 +139,21 @@ def build(name: str, config: Mapping[str, Any]) -> Learner:
         _check_options(name, config["options"])
     settings = (each.from_dict(config.get(each.section, {})) for each in entry.settings)
     learner = entry.make(*settings, **{key: config[key] for key in entry.keys if key in config})
-    return behind_scaler(learner) if entry.scaled and config["scale"] else learner
+    return behind_scaler(learner, config["scale"]) if entry.scaled else learner
 
 
-def behind_scaler(learner: Learner) -> Learner:
-    """Return `learner`, given scaled features of unit length in place of the embedder's own."""
+def behind_scaler(learner: Learner, scale: bool | str) -> Learner:
+    """Return `learner`, given scaled features of unit length unless `scale` is false."""
     from ocl_jax.learners.scaler import Scaled
 
+    if not scale:
+        return learner
     if learner.inputs != "features" or isinstance(learner, StepwiseLearner):
         raise InputError(
             f"{type(learner).__name__} sets wants_scaler, which is for streaming learners on "
             "features. Remove it."
         )
-    return Scaled(learner)
+    return Scaled(learner, scale)
 
 
 def _user_entry(name: str) -> Entry:

@@ -11,6 +11,7 @@ from ocl_jax.learners.base import Block, Cost, Learner, Ranking, Task
 from ocl_jax.storage.plain import State
 
 Array = Any  # NumPy's or JAX's
+Scale = bool | str  # whether to use the online scaler, or "auto"
 
 OPENING = 16  # samples that come before any can be judged an outlier
 
@@ -172,15 +173,22 @@ def normalise(vectors: np.ndarray) -> np.ndarray:
     return (vectors / np.maximum(lengths, 1e-200)[:, None]).astype(np.float32, order="C")
 
 
-class Scaled(Learner):
-    """Gives another learner the vectors that ACM would store: scaled, then normalised."""
+def uses_scaler(scale: Scale, task: Task) -> bool:
+    """Tell whether the setting `scale` comes to the online scaler in this `task`."""
+    return task.needs_scaler if scale == "auto" else bool(scale)
 
-    def __init__(self, learner: Learner) -> None:
+
+class Scaled(Learner):
+    """Gives another `learner` the vectors that ACM would store under this `scale`."""
+
+    def __init__(self, learner: Learner, scale: Scale = True) -> None:
         self.learner = learner
+        self._scale = scale
         self.label_lag = learner.label_lag
 
     def start(self, task: Task) -> None:
-        self._scaler = Scaler.empty(*task.input_shape)
+        self._scaler = Scaler.empty(*task.input_shape)  # which changes nothing until it advances
+        self._advances = uses_scaler(self._scale, task)
         self.learner.start(task)
 
     def observe(self, block: Block) -> None:
@@ -209,7 +217,9 @@ class Scaled(Learner):
         self.learner.saved()
 
     def _advance(self, block: Block, ahead: Block) -> tuple[Block, Block]:
-        self._scaler, now, later = self._scaler.advance(block.inputs, ahead.inputs)
+        now, later = block.inputs, ahead.inputs
+        if self._advances:
+            self._scaler, now, later = self._scaler.advance(now, later)
         return _with(block, now), _with(ahead, later)
 
 

@@ -8,7 +8,7 @@ from ocl_jax.memory import neighbours, search_width
 from ocl_jax.memory.hashes import HashTable, earlier_equals
 from ocl_jax.memory.indexes import kinds, snapshots
 from ocl_jax.memory.indexes.index import ApproximateIndex, Index
-from ocl_jax.memory.log import RECORD, LogPosition, SampleLog
+from ocl_jax.memory.log import LogPosition, SampleLog
 from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.memory.search_width import SearchWidthController
 from ocl_jax.memory.settings import MemorySettings, block_around
@@ -197,9 +197,6 @@ class Memory:
         """Delete the snapshots on disk that the newest checkpoint does not name."""
         if self.log.folder:
             snapshots.remove_others(self.log.folder, self.index_snapshot)
-
-    def stored_bytes(self) -> int:
-        return len(self.log) * (2 * self.log.dim + RECORD.itemsize) + self.index.stored_bytes()
 
     def search_flops(self) -> float:
         """Estimate the arithmetic of one query in the current block."""

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +18,7 @@ from data_pipelines.base.errors import InputError, require_choice
 from data_pipelines.base.prefetch import prefetched
 from ocl_jax.models.flops import forward_flops
 from ocl_jax.models.preprocessing import Preprocessing
-from ocl_jax.models.pretrained import PIXEL_BACKBONES, Pretrained, load_pretrained
+from ocl_jax.models.pretrained import PIXEL_BACKBONES, PathOrName, Pretrained, load_pretrained
 from ocl_jax.models.state_dict import Variables
 
 _EVERYWHERE, _BY_IMAGE = PartitionSpec(), PartitionSpec("images")
@@ -66,12 +67,13 @@ class Backbone(abc.ABC):
 
 
 def load_backbone(
-    name: str,
+    name: PathOrName,
     *,
     resolution: int = 0,
     resize: int = 0,
     filter: str = "",
     crop: str = "auto",
+    normalise: bool = True,
     precision: str = "auto",
     with_configs: bool = True,
 ) -> Backbone:
@@ -84,6 +86,7 @@ def load_backbone(
         filter: one of Pillow's, such as `bicubic`.
         crop: `centre`; `whole`, to squeeze all of the picture into the square; or `auto`, the
             weights' own.
+        normalise: false gives the network values from 0 to 1, as some papers' code does.
         precision: `float32`; `half`, for float16 products; or `auto`, half on an accelerator.
         with_configs: false ignores the preprocessing that its files state, and assumes the usual.
 
@@ -93,12 +96,12 @@ def load_backbone(
     require_choice("precision", precision, ("auto", *_DTYPES))
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "half"
-    if name in PIXEL_BACKBONES:
-        whole = _PIXELS.adjusted(resolution=resolution, resize=0, filter=filter, crop="whole")
+    if (name := os.fspath(name)) in PIXEL_BACKBONES:
+        whole = _PIXELS.adjusted(resolution=resolution, filter=filter, crop="whole")
         return _Pixels(whole, grey=name == "grey_pixels")
     network = load_pretrained(name, with_configs)
     preprocessing = network.preprocessing.adjusted(
-        resolution=resolution, resize=resize, filter=filter, crop=crop
+        resolution=resolution, resize=resize, filter=filter, crop=crop, normalise=normalise
     )
     if preprocessing.resolution < (patch := network.module.smallest_image):
         raise InputError(

@@ -42,8 +42,16 @@ class Preprocessing:
                 "Raise the resize or lower the resolution."
             )
 
-    def adjusted(self, *, resolution: int, resize: int, filter: str, crop: str) -> "Preprocessing":
-        """Return these settings with a user's changes; 0, "" and "auto" change nothing.
+    def adjusted(
+        self,
+        *,
+        resolution: int = 0,
+        resize: int = 0,
+        filter: str = "",
+        crop: str = "auto",
+        normalise: bool = True,
+    ) -> "Preprocessing":
+        """Return these settings with a user's changes; the defaults change nothing.
 
         Only a crop has a use for a `resize`, so giving one asks for the centre.
         """
@@ -58,7 +66,14 @@ class Preprocessing:
             resize=resize or round(self.resize * resolution / self.resolution),
             filter=filter or self.filter,
             crop=crop,
+            mean=self.mean if normalise else (0.0,) * 3,
+            std=self.std if normalise else (1.0,) * 3,
         )
+
+    def settings(self) -> dict[str, Any]:
+        """Return the arguments of `adjusted` that give these settings."""
+        given = {key: getattr(self, key) for key in ("resolution", "resize", "filter", "crop")}
+        return given | {"normalise": (set(self.mean), set(self.std)) != ({0}, {1})}
 
     def __call__(self, image: "Image.Image") -> np.ndarray:
         """Return uint8 (resolution, resolution, 3) for an RGB picture."""

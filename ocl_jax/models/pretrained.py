@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from ocl_jax.models.preprocessing import FILTERS, Preprocessing
 from ocl_jax.models.resnet import ResNet, ResNet18, ResNet50
 from ocl_jax.models.state_dict import UnsupportedError, Variables, renamed
 from ocl_jax.models.towers import CLIP, SigLIP
+
+PathOrName = str | os.PathLike[str]
 
 _log = logging.getLogger(__name__)
 
@@ -68,25 +71,27 @@ class Pretrained:
     preprocessing: Preprocessing
 
 
-def load_pretrained(name: str, with_configs: bool = True) -> Pretrained:
+def load_pretrained(name: PathOrName, with_configs: bool = True) -> Pretrained:
     """Load a network by short name, hub name, file or folder; its tensors tell what it is.
 
     Without `with_configs`, the preprocessing that its files state is ignored. That is for a work
     directory that began while those files could not be had.
     """
+    name = os.fspath(name)
     return _convert(name, _read(name, with_configs))
 
 
-def copy_weights(name: str, folder: Path, with_configs: bool = True) -> None:
+def copy_weights(name: PathOrName, folder: PathOrName, with_configs: bool = True) -> None:
     """Write the network `name` to `folder`, whose path then loads it with the same fingerprint.
 
     The copy needs no network and no hub cache. A text tower is left out.
     """
+    name = os.fspath(name)
     files = _read(name, with_configs)
     # The catalogue can overrule a model's own files, so the copy states what is really used.
     processor = _as_processor(_convert(name, files).preprocessing)
     config = {key: value for key, value in files.config.items() if key != "pretrained_cfg"}
-    weight_files.write(folder, weight_files.WeightFiles(files.tensors, config, processor))
+    weight_files.write(Path(folder), weight_files.WeightFiles(files.tensors, config, processor))
 
 
 def describe(name: str, with_configs: bool = True) -> tuple[FeatureNetwork, Preprocessing]:

@@ -20,13 +20,13 @@ _TIMING_POINTS = 48
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """One line, point or bar: `y` ± `margin` at each `x`, under a `label` in the legend."""
+    """One line, point or bar: `y` ± `deviation` at each `x`, under a `label` in the legend."""
 
     label: str
     style: int | None  # a series keeps its own in every figure; None is the blind baseline's
     x: np.ndarray
     y: np.ndarray
-    margin: np.ndarray | None = None
+    deviation: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,8 +194,8 @@ def _curves(
         if curves := [found for found in map(curve, each.runs[runs]) if len(found[0])]:
             x = curves[0][0]
             y = np.array([np.interp(x, *found) for found in curves])
-            margin = grouping.margins(y) if len(y) > 1 else None
-            traces.append(Trace(each.label, style, x, y.mean(axis=0), margin))
+            deviation = y.std(axis=0, ddof=1) if len(y) > 1 else None
+            traces.append(Trace(each.label, style, x, y.mean(axis=0), deviation))
     return traces
 
 
@@ -265,5 +265,5 @@ def _sweep(series: Sequence[Series], key: str) -> Chart:
 
 
 def _trace(label: str, style: int, points: Sequence[tuple[float, Estimate | None]]) -> Trace:
-    x, y, margin = np.array([(x, y.mean, y.margin or 0) for x, y in points if y], float).T
-    return Trace(label, style, x, y, margin if margin.any() else None)
+    x, y, deviation = np.array([(x, y.mean, y.deviation or 0) for x, y in points if y], float).T
+    return Trace(label, style, x, y, deviation if deviation.any() else None)

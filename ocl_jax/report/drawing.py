@@ -104,8 +104,8 @@ def _draw(axes: Axes, chart: Chart, trace: Trace) -> Any:
         look |= {"marker": _MARKERS[(style or 0) % len(_MARKERS)], "clip_on": False}
     if chart.kind == "points":
         look |= {"linestyle": "none", "markersize": 7, "alpha": 0.85}
-    if trace.margin is not None:
-        low, high = np.clip([trace.y - trace.margin, trace.y + trace.margin], 0, 1)
+    if trace.deviation is not None:
+        low, high = np.clip([trace.y - trace.deviation, trace.y + trace.deviation], 0, 1)
         if is_marked:
             axes.vlines(trace.x, low, high, color=colour, linewidth=0.8, alpha=0.6)
         else:
@@ -162,7 +162,7 @@ def _bars(chart: Chart) -> Figure:
     left = 0.25 + _LETTER * max(len(line) for each in lines for line in each)
     figure, axes = _canvas(height, max(left, _LEFT), _AXIS)
     scores = [trace.y[0] for trace in chart.traces]
-    errors = [0 if trace.margin is None else trace.margin[0] for trace in chart.traces]
+    errors = [0 if trace.deviation is None else trace.deviation[0] for trace in chart.traces]
     bars = axes.barh(
         range(len(labels)),
         scores,

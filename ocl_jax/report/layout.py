@@ -27,14 +27,14 @@ _LATEX = str.maketrans(
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """A value and its margin, as text."""
+    """A value and its standard deviation, as text."""
 
     text: str
-    margin: str = ""
+    deviation: str = ""
     is_best: bool = False
 
     def __str__(self) -> str:
-        return f"{self.text} {self.margin}".strip()
+        return f"{self.text} {self.deviation}".strip()
 
 
 @dataclasses.dataclass
@@ -74,7 +74,7 @@ def markdown(tables: Sequence[Table]) -> str:
 
     def shown(cell: Cell) -> str:
         text = f"**{escaped(cell.text)}**" if cell.is_best else escaped(cell.text)
-        return f"{text} {cell.margin}".strip()
+        return f"{text} {cell.deviation}".strip()
 
     paragraphs = []
     for table in tables:
@@ -96,7 +96,7 @@ def latex(tables: Sequence[Table]) -> str:
         text = (
             rf"\textbf{{{text}}}" if cell.is_best else f"{{{text}}}" if text[:1] in "[*" else text
         )
-        return rf"{text} {{\scriptsize {escaped(cell.margin)}}}" if cell.margin else text
+        return rf"{text} {{\scriptsize {escaped(cell.deviation)}}}" if cell.deviation else text
 
     lines = [r"% Needs \usepackage{booktabs}."]
     for table in tables:

@@ -26,7 +26,10 @@ _WORST_CLASSES = 10
 
 
 def write_report(
-    workdirs: Sequence[Path], out_directory: Path, failures: Mapping[str, str] | None = None
+    workdirs: Sequence[Path],
+    out_directory: Path,
+    failures: Mapping[str, str] | None = None,
+    columns: Sequence[tables.Figure] = (),
 ) -> str:
     """Write the page, its tables and its figures, and return the tables as text.
 
@@ -34,6 +37,7 @@ def write_report(
         workdirs: Finished runs.
         out_directory: Where to write.
         failures: By name, why other runs are missing.
+        columns: If any are given, one table of them replaces the usual ones.
     """
     runs = [Results(workdir) for workdir in workdirs]
     private = private_paths.PrivatePaths(runs)
@@ -49,7 +53,7 @@ def write_report(
         "Inside the learners": charts.along_the_stream(series),
     }
     pictures = {chart.name: drawing.render(chart) for each in sections.values() for chart in each}
-    results, parts = tables.results(ranked), tables.parts(ranked)
+    results, parts = tables.results(ranked, columns), tables.parts(ranked)
     page = _template().render(
         runs=runs,
         data=dict.fromkeys(run.config["data"] for run in runs),
@@ -80,7 +84,7 @@ def write_report(
     atomic.write_bytes(out_directory / names.REPORT_LATEX, _encoded(layout.latex(titled)))
     atomic.write_bytes(out_directory / names.REPORT_MARKDOWN, _encoded(layout.markdown(titled)))
     _write_figures(out_directory / names.REPORT_FIGURES, pictures)
-    return "\n\n".join(map(str, [*results, parts]))
+    return "\n\n".join(map(str, results if columns else [*results, parts]))
 
 
 def refuse_to_overwrite(directory: Path) -> None:
@@ -125,6 +129,8 @@ def _diagnosis(series: Series) -> dict[str, Any]:
 def _changes(run: Results) -> dict[str, Any]:
     defaults = json.loads(json.dumps(dict(leaves(default_config()))))
     defaults["dataset.order"] = "time"  # a stored config holds what "auto" came to
+    if run.resolved.data_kind == "features":
+        defaults["backbone"] = ""
     return {
         key: value
         for key, value in leaves(run.config)

@@ -13,10 +13,11 @@ from ocl_jax.report.series import CONDITIONS, Series, headline, margins
 from ocl_jax.runs.results import Results
 
 _PARTS = 20  # of one stream: long enough that a burst of labels lies within one
+_FEWEST_SEEDS = 3  # two give a spread that is itself little more than a guess
 _NOTE = (
     "A two-sided paired t-test against the best method on the same stream, not corrected for the "
-    "number of tests. It pairs seeds; or, if they make no difference, consecutive parts of the "
-    "samples of one run. ± is half of the 95% interval."
+    "number of tests. It pairs seeds if there are three or more, and they make a difference; or "
+    "else consecutive parts of the samples."
 )
 
 
@@ -31,7 +32,7 @@ def table(ranked: Sequence[Series]) -> Table:
             ]:
                 rows.append([Cell(series.label), Cell(rival.label), *_test(pairs, key)])
                 break
-    heads = ["method", "against", "difference", "pairs", "p"]
+    heads = ["method", "against", "difference", "95% interval", "pairs", "p"]
     return Table(f"Paired differences in {name.lower()}, points", heads, rows, [_NOTE])
 
 
@@ -69,17 +70,22 @@ def _by_stream(series: Series) -> dict[str, list[Results]]:
 
 def _test(pairs: Sequence[tuple[Results, Results]], key: str) -> list[Cell]:
     differences = np.array([one.summary[key] - other.summary[key] for one, other in pairs])
-    mean, unit = units.percent(differences.mean()), "seeds"
-    if not np.ptp(differences):
-        ours, theirs = (run.records if key == "online_accuracy" else run.test for run in pairs[0])
-        gains = metrics.hits(ours).astype(np.int8) - metrics.hits(theirs)
-        parts = np.array_split(gains, min(_PARTS, len(gains)))
-        differences, unit = np.array([part.mean() for part in parts]), "parts"
+    mean, unit = differences.mean(), "seeds"
+    if len(pairs) < _FEWEST_SEEDS or not np.ptp(differences):
+        by_part = [_gains_by_part(*pair, key) for pair in pairs]
+        differences, unit = np.mean(by_part, axis=0), "parts"
     if len(differences) < 2:
-        return [Cell(mean), Cell("1"), Cell("-")]
+        return [Cell(units.percent(mean)), Cell("-"), Cell("1"), Cell("-")]
     p, margin = p_value(differences), float(margins(differences))
     return [
-        Cell(mean, f"±{units.percent(margin)}" if margin else ""),
+        Cell(units.percent(mean)),
+        Cell(f"{units.percent(mean - margin)} to {units.percent(mean + margin)}"),
         Cell(f"{len(differences)} {unit}"),
         Cell("<0.001" if p < 0.001 else f"{p:.3f}"),
     ]
+
+
+def _gains_by_part(one: Results, other: Results, key: str) -> list[float]:
+    ours, theirs = (run.records if key == "online_accuracy" else run.test for run in (one, other))
+    gains = metrics.hits(ours).astype(np.int8) - metrics.hits(theirs)
+    return [part.mean() for part in np.array_split(gains, min(_PARTS, len(gains)))]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax.config import leaves
+from ocl_jax.config import leaves, scores_validation
 from ocl_jax.evaluation import scenarios
 from ocl_jax.learners import registry
 from ocl_jax.report.private_paths import path_ends
@@ -24,6 +24,7 @@ _AVERAGED = ("seed", "options.seed", "dataset.order_seed")
 # Methods that differ in these did not face the same test, so their labels must say so.
 CONDITIONS = (
     *("data", "limit", "protocol", "steps", ORDER, "dataset.split", "dataset.split_seed"),
+    *("tuning", "validation"),
     *("dataset.first_step", "dataset.disjoint_share", "dataset.blurry_share", *scenarios.KEYS),
 )
 _LONGEST_VALUE = 32
@@ -68,7 +69,7 @@ def _part(value: Any, key: str | int) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """A `mean` ± `margin`."""
+    """The `mean` of some runs, and how far they and it may lie off."""
 
     mean: float
     margin: float | None = None  # half of the 95% interval; None for a single run
@@ -201,6 +202,8 @@ def _varies(settings: Iterable[dict[str, Any]], key: str) -> bool:
 
 def headline(series: Sequence[Series]) -> tuple[str, str]:
     """Return the summary's key, and the name, of the accuracy by which the series are ranked."""
+    if all(scores_validation(each.runs[0].config) for each in series):
+        return "retention", "Final validation accuracy"
     if all(each.values("online_accuracy") for each in series):
         return "online_accuracy", "Online accuracy"
     return "retention", "Final test accuracy"

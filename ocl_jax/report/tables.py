@@ -4,19 +4,24 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from data_pipelines.base.errors import require_choice
+from ocl_jax.config import scores_validation
 from ocl_jax.report import paired, units
 from ocl_jax.report.layout import Cell, Table
-from ocl_jax.report.series import ORDER, Estimate, Series, estimate, label
+from ocl_jax.report.series import ORDER, Estimate, Series, estimate, label, short
 
 CLAMPED = "†"
 _CLAMP_NOTE = (
-    f"{CLAMPED} NetScore is infinite when a count is 0, so 0 updates or parameters count as 1. "
-    "That flatters a learner that never backpropagates: read its seconds and FLOPs too."
+    f"{CLAMPED} NetScore is infinite when a count is 0, so that counts as 1, which flatters it."
 )
 _UNKNOWN = "unknown"
 _UNKNOWN_NOTE = (
     f"{_UNKNOWN}: the learner's Cost leaves it out. NetScore needs parameters, updates and memory."
 )
+_COLUMN_NOTES = {
+    "label lag": "A method with a label lag of n may score n samples before it learns them.",
+    "skipped": "Skipped samples were scored, but a compute budget kept them from being learned.",
+}
 _PRETRAINED, _DEARER = "pretrained", "above offline"
 _FLAG_NOTES = {
     _PRETRAINED: "starts from pretrained weights, whose training is not counted.",
@@ -37,6 +42,7 @@ class Figure:
     path: tuple[str | int, ...] = ()  # the place in summary.json, if `key` is not
 
 
+_SKIPPED = Figure("skipped", "skipped", "{:,.0f}".format, None, hidden_at=0)
 _ACCURACY = (
     Figure("online_accuracy", "online"),
     Figure("online_top5", "top-5"),
@@ -49,6 +55,7 @@ _ACCURACY = (
     Figure("log_loss", "log-loss", units.two_places, min),
     Figure("calibration_error", "calibration error", best=min),
     Figure("label_lag", "label lag", units.count, None, hidden_at=1),
+    _SKIPPED,
 )
 _TASKS = (
     Figure("forgetting", "forgetting", best=min),
@@ -85,8 +92,24 @@ _PART_COSTS = {
 }
 
 
-def results(series: Sequence[Series]) -> list[Table]:
-    """Return the tables of accuracy, tasks, steps, differences and cost, for ranked `series`."""
+def chosen_columns(names: Sequence[str]) -> list[Figure]:
+    """Return the figures of these `names`, which are those in report.csv, or raise InputError."""
+    known = _csv_columns([])
+    for name in names:
+        require_choice("--columns", name, tuple(known))
+    return [known[name] for name in names]
+
+
+def results(series: Sequence[Series], columns: Sequence[Figure] = ()) -> list[Table]:
+    """Return the tables of accuracy, tasks, steps, differences and cost, for ranked `series`.
+
+    With `columns`, return one table of those alone.
+    """
+    if columns:
+        # Skipping is shown whether or not it was asked for, since it changes every figure.
+        shown = [dataclasses.replace(each, hidden_at=None) for each in columns]
+        shown += [] if _SKIPPED in columns else [_SKIPPED]
+        return [_with_notes(_table("Results; accuracies in %", series, shown), series)]
     tables = [
         _accuracy(series),
         _tasks(series),
@@ -210,7 +233,11 @@ def is_clamped(series: Series) -> bool:
 
 def _csv_columns(series: Sequence[Series]) -> dict[str, Figure]:
     columns = [*_ACCURACY, *_TASKS, *_BLIND, *_COST, *_step_columns(series), *_dip_columns(series)]
-    columns += [Figure(f"cost_by_part.{part}.{key}", "") for part in _PARTS for key in _PART_COSTS]
+    columns += [
+        Figure(f"cost_by_part.{part}.{key}", f"{part} {title}", show, None)
+        for part in _PARTS
+        for key, (title, show) in _PART_COSTS.items()
+    ]
     return {each.key.removeprefix("cost.").removeprefix("cost_by_part."): each for each in columns}
 
 
@@ -226,16 +253,41 @@ def _accuracy(series: Sequence[Series]) -> Table:
     elif figures := list(zip(blind.rows[0][1:], blind.heads[1:], strict=True)):
         listed = ", ".join(f"{cell} {head}" for cell, head in figures)
         table.notes.append(f"The blind baseline, from recent labels alone: {listed}.")
-    if shifts := sorted({shift for each in series for shift in each.values("shift")} - {0}):
+    return _with_notes(table, series)
+
+
+def _with_notes(table: Table, series: Sequence[Series]) -> Table:
+    """Say what a reader must know to compare the rows of a `table` of `series`."""
+    inputs = [_inputs(each) for each in series]
+    if len(described := set(inputs) - {""}) > 1:
+        _join(table, ["inputs"], [[Cell(each or "-")] for each in inputs])
+    elif described:
+        table.notes.append(f"Inputs: {described.pop()}.")
+    if any(scores_validation(each.runs[0].config) for each in series):
+        table.notes.append("A validation split stands in for the test split.")
+    shifts = sorted({shift for each in series for shift in each.values("shift")} - {0})
+    if shifts and "near-future" in table.heads:
         table.notes.append(f"The near-future shift is {' or '.join(map(str, shifts))}.")
-    if "label lag" in table.heads:
-        table.notes.append("A method with a label lag of n scores n samples before it learns them.")
+    table.notes += [note for head, note in _COLUMN_NOTES.items() if head in table.heads]
     if counts := sorted({len(each.runs) for each in series} - {1}):
         table.notes.append(
-            f"± is half of the 95% interval of the mean of {' or '.join(map(str, counts))} runs, "
-            "with their standard deviation in brackets. A figure that no seed changes has neither."
+            f"± is the standard deviation of {' or '.join(map(str, counts))} runs, as are the "
+            "bands and bars of figures. What no seed changes has none."
         )
     return table
+
+
+def _inputs(series: Series) -> str:
+    """Say what made the features of `series`, if that is known."""
+    summary = series.runs[0].summary
+    if not summary["embedder"]:
+        return ""
+    parts = [f"embedder {summary['embedder']}", f"{'' if summary['scale'] else 'no '}online scaler"]
+    if summary["backbone"]:
+        parts.insert(
+            0, f"{short(summary['backbone'])} at {summary['preprocessing']['resolution']} px"
+        )
+    return ", ".join(parts)
 
 
 def _tasks(series: Sequence[Series]) -> Table:
@@ -321,7 +373,9 @@ def _table(title: str, series: Sequence[Series], columns: Sequence[Figure]) -> T
         for each, found in zip(series, figures, strict=True):
             cell = _cell(found, column.show, column.missing)
             mark = CLAMPED if column is _NETSCORE and is_clamped(each) else ""
-            cells.append([Cell(cell.text + mark, cell.margin, bool(found and found.mean == best))])
+            cells.append(
+                [Cell(cell.text + mark, cell.deviation, bool(found and found.mean == best))]
+            )
         _join(table, [column.title], cells)
     return table
 
@@ -329,10 +383,7 @@ def _table(title: str, series: Sequence[Series], columns: Sequence[Figure]) -> T
 def _cell(found: Estimate | None, show: Callable[[float], str], missing: str) -> Cell:
     if found is None:
         return Cell(missing)
-    if not found.margin:
-        return Cell(show(found.mean))
-    deviation = f" ({show(found.deviation or 0)})" if show is units.percent else ""
-    return Cell(show(found.mean), f"±{show(found.margin)}{deviation}")
+    return Cell(show(found.mean), f"±{show(found.deviation)}" if found.deviation else "")
 
 
 def _join(table: Table, heads: list[str], cells: list[list[Cell]]) -> None:

@@ -25,6 +25,7 @@ from ocl_jax.storage import files
 from ocl_jax.workdir.workdir import Workdir
 
 _LONGEST_NAME = 120
+_SCORED_ROWS = ("tuning", "validation", "pretrain_only")
 _SEEDLESS = ("blind", "ncm", "slda", "logistic", "svm")  # these draw no random number
 
 
@@ -67,7 +68,8 @@ def run_all(
     for number, path in enumerate(queue, 1):
         try:
             config, dataset = runs[path], datasets.of(runs[path])
-            if path != firsts[twins[path]] and _is_seedless(config, dataset):
+            is_new_twin = path != firsts[twins[path]] and not Workdir(path).config.exists()
+            if is_new_twin and _is_seedless(config, dataset):
                 logging.info("Left out %s, which no seed can change.", path.name)
                 continue
             logging.info("Run %d of %d: %s", number, len(queue), path.name)
@@ -87,7 +89,8 @@ def best_settings(runs: Mapping[Path, ConfigDict]) -> dict[str, dict[str, Any]]:
         values = dict(configs.leaves(config))
         swept = {key: values.get(key) for key, _ in configs.leaves(config.compare.sweep)}
         choice = json.dumps(_read_by(config.method, swept))
-        figure = "online_accuracy" if config.protocol == "online" else "average_top1"
+        online = "retention" if configs.scores_validation(config) else "online_accuracy"
+        figure = online if config.protocol == "online" else "average_top1"
         trials = scores.setdefault(config.method, {}).setdefault(choice, [])
         summary = files.read_json(Workdir(path).summary)
         trials.append((summary["retention"] if summary[figure] is None else summary[figure]) or 0.0)
@@ -167,7 +170,7 @@ class _LatestDataset:
         self._key: object = None
 
     def of(self, config: ConfigDict) -> Dataset:
-        names = ("data", "protocol", "steps", "pretrain_only", "embedder.kind")
+        names = ("data", "protocol", "steps", "embedder.kind", *_SCORED_ROWS)
         stored = Workdir.open(config.workdir).stored_setup()
         plan.keep_stored_choices(config, stored)
         stored_split = stored.resolved.split if stored else None

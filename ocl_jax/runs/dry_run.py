@@ -13,6 +13,7 @@ from data_pipelines.load import load
 from data_pipelines.stream import Features
 from ocl_jax.config import data_options
 from ocl_jax.learners import registry
+from ocl_jax.learners.base import NUMBER_BYTES
 from ocl_jax.learners.incremental.nominal import NominalSettings, Workload
 from ocl_jax.learners.training.architecture import Architecture
 from ocl_jax.learners.training.settings import ARCHITECTURE_KEYS, NetworkSettings
@@ -32,7 +33,7 @@ def dry_run(config: Mapping[str, Any], methods: list[str]) -> str:
         cost = settings.nominal(work())
         # As published: sizes are truncated, and updates rounded.
         parameters = _truncated(cost.parameters / 1e6)
-        memory = _truncated((cost.stored_bytes + 4 * cost.parameters) / 1e9)
+        memory = _truncated((cost.stored_bytes + NUMBER_BYTES * cost.parameters) / 1e9)
         rows.append([method, parameters, memory, f"{cost.updates / 1e6:.2f}", cost.note])
     heads = ["method", "parameters (M)", "memory (GB)", "updates (M)", ""]
     alignment = ["left", "right", "right", "right", "left"]

@@ -1,15 +1,20 @@
 """A run's predictions as rows of a table."""
 
 import datetime
+import os
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import NONE
 from ocl_jax.runs.results import Results
+from ocl_jax.storage import files
 
 _CHUNK = 65_536
 
 
-def rows(results: Results) -> Iterator[Sequence[object]]:
+def stream_rows(results: Results) -> Iterator[Sequence[object]]:
     """Yield the header, then a row for each sample of `results`.
 
     The near-future column holds the prediction made `shift` earlier for that same sample. Only
@@ -39,6 +44,35 @@ def rows(results: Results) -> Iterator[Sequence[object]]:
                 row.append(classes[given[position]])
             samples += is_learned
             yield row
+
+
+def test_rows(results: Results) -> Iterator[Sequence[object]]:
+    """Yield the header, then what the finished run of `results` predicted for each test sample.
+
+    A column that is not known is left out.
+    """
+    if not results.summary["data"]["test_samples"]:
+        raise InputError(f"The run in {results.workdir.path} has no test split. Use --rows=stream.")
+    test, names = (
+        files.read_arrays(results.workdir.test),
+        np.array([*results.classes, None], object),
+    )
+    records = test["records"]
+    columns = {
+        "row": test.get("rows"),
+        "path": [*map(os.fsdecode, test["paths"])] if "paths" in test else None,
+        "label": names[records["label"]],
+        "prediction": names[records["prediction"]],
+        "score": records["score"] if "score" in (records.dtype.names or ()) else None,
+    }
+    if "tasks" in test:
+        steps = len(results.summary["task_ends"])
+        columns["step"] = [task + 1 if task < steps else None for task in test["tasks"].tolist()]
+    by_step = results.journal.progress.step_predictions
+    columns |= {f"after_step_{step}": names[by_step[step]] for step in sorted(by_step, key=int)}
+    known = {name: column for name, column in columns.items() if column is not None}
+    yield list(known)
+    yield from zip(*known.values(), strict=True)
 
 
 def _iso(seconds: float) -> str:

@@ -9,11 +9,12 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.io import remote_data
 from data_pipelines.load import load
 from data_pipelines.readers import feature_files
-from data_pipelines.stream import SPLITS, Images
+from data_pipelines.stream import Images
 from ocl_jax.config import data_options
 from ocl_jax.distributed import accelerator, hosts, interrupts
 from ocl_jax.features.extraction import Extractor
 from ocl_jax.features.image_index import ImageIndex
+from ocl_jax.runs.inputs import origin_of
 from ocl_jax.workdir.setup import backbone_of
 
 
@@ -32,12 +33,13 @@ def extract(config: ConfigDict, out: Path) -> tuple[int, int]:
     wanted = {split: len(rows) for split, rows in dataset.splits.items()}
     wanted["train"] = config.limit or wanted["train"]
     index.cover(wanted, out.with_name(f"{out.stem}.skipped.csv"))
-    splits = {split: index.good_rows(split) for split in SPLITS}
+    splits = {split: index.good_rows(split) for split in wanted}
 
     def write() -> None:
         if hosts.is_writer():
-            embedded = dataclasses.replace(dataset, inputs=index.features(), splits=splits)
-            feature_files.write(out, embedded)
+            features = index.features()
+            features.origin = origin_of(config.backbone, backbone)
+            feature_files.write(out, dataclasses.replace(dataset, inputs=features, splits=splits))
             remote_data.publish(out)
 
     interrupts.watched(write)

@@ -28,36 +28,37 @@ class Grid:
     def of(cls, config: ConfigDict) -> Self:
         """Read `config.compare`, whose values are lists, or text with commas."""
         given = config.compare
-        methods, names = _words(given.methods) or DEFAULT_METHODS, _words(given.names)
+        methods, names = words(given.methods) or DEFAULT_METHODS, words(given.names)
         if names and len(names) != len(methods):
             raise InputError(f"--names lists {len(names)} for {len(methods)} methods. Name each.")
         return cls(
             methods,
             dict(zip(methods, names, strict=False)),
             _seeds(given.seeds) or [config.seed],
-            _words(given.orders) or [configs.order_of(config)],
+            words(given.orders) or [configs.order_of(config)],
             {key: _swept(config, key, values) for key, values in configs.leaves(given.sweep)},
         )
 
 
-def _words(given: Any) -> list[str]:
+def words(given: Any) -> list[str]:
+    """Return the items of what is `given`: a list, or text with commas."""
     items = given if isinstance(given, list | tuple) else str(given).split(",")
     return [word for item in items if (word := str(item).strip())]
 
 
 def _seeds(given: Any) -> Sequence[int]:
-    words = _words(given)
-    if not all(word.isdecimal() for word in words):
+    seeds = words(given)
+    if not all(seed.isdecimal() for seed in seeds):
         raise InputError(f"--seeds={given} must be whole numbers, as in --seeds=0,1,2.")
-    is_count = len(words) == 1 and not isinstance(given, list | tuple)
-    return range(max(int(words[0]), 1)) if is_count else [int(word) for word in words]
+    is_count = len(seeds) == 1 and not isinstance(given, list | tuple)
+    return range(max(int(seeds[0]), 1)) if is_count else [int(seed) for seed in seeds]
 
 
 def _swept(config: ConfigDict, key: str, given: Any) -> list[Any]:
     if key in _NOT_SWEPT:
         raise InputError(f"{key} cannot be swept. Use {_NOT_SWEPT[key]}.")
     if isinstance(given, str):
-        given = [configs.parse_value(config, key, word) for word in _words(given)]
+        given = [configs.parse_value(config, key, word) for word in words(given)]
     values = list(given) if isinstance(given, list | tuple) else [given]
     if not values:
         raise InputError(f"The sweep of {key} has no values. List some, with commas.")

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from absl import logging
@@ -11,7 +13,7 @@ from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.diagnostics.inspection import describe_outliers
-from data_pipelines.stream import SPLITS, Dataset, Features, Images, Split
+from data_pipelines.stream import Dataset, Features, Images, Origin, Split
 from ocl_jax.distributed import hosts, interrupts
 from ocl_jax.features import streams
 from ocl_jax.features.embedder import Embedder
@@ -35,10 +37,19 @@ class Inputs:
 
     streams: dict[Split, streams.RowStream]
     embedder: Embedder | None  # None for a learner that takes images
-    backbone: Backbone | None  # the same, and None for feature data
+    origin: Origin | None  # of the features; None if there are none, or it is not known
     backbone_seconds: float
     embedder_seconds: float
     skipped: int
+    hashes: np.ndarray | None  # of each row's image
+
+    def about_test(self) -> dict[str, np.ndarray]:
+        """Return what tells the test samples apart: their rows, and any paths with their hashes."""
+        test = self.streams["test"]
+        if self.hashes is None:
+            return {"rows": test.rows}
+        paths = np.array([*map(os.fsencode, test.names(np.arange(len(test))))], bytes)
+        return {"rows": test.rows, "paths": paths, "hashes": self.hashes[test.rows]}
 
     def sample_shape(self) -> tuple[int, ...]:
         """Return the shape of one input. No features are read: they may have been forgotten."""
@@ -63,6 +74,21 @@ def choose_backbone(
     if config.precision != "auto" and not (backbone and backbone.parameters):
         logging.warning("precision is for a frozen network, and this run uses none.")
     return backbone
+
+
+def origin_of(name: str, backbone: Backbone) -> Origin:
+    """Describe the `backbone` of this `name`. Of a path, only the end is told."""
+    shown = path.name if (path := local_weights(name)) else name
+    return Origin(shown, backbone.preprocessing.settings(), backbone.parameters, backbone.flops)
+
+
+def picture_preparation(
+    config: Mapping[str, Any], resolved: Resolved, learner: Learner
+) -> Callable[[Any], np.ndarray]:
+    """Return what turns a picture into the input of a `learner` of images."""
+    if learner.preprocessing:
+        return learner.preprocessing
+    return backbone_of(config, "float32", bool(resolved.backbone_configs)).preprocessing
 
 
 def trained_backbone(name: str, learner: Learner) -> str | None:
@@ -110,12 +136,14 @@ def prepare(
                 interrupts.watched(lambda: index.refuse_changed_images(workdir.path))
         index.cover(_wanted(config, resolved, dataset, learner), workdir.skipped)
         index.save(workdir.images)
-        rows = {split: index.good_rows(split) for split in SPLITS}
+        rows = {split: index.good_rows(split) for split in rows}
         features: Features = index.features()
-        seconds, skipped = extractor.seconds, len(index.skipped())
+        if learner.inputs == "features":
+            features.origin, seconds = origin_of(config.backbone, backbone), extractor.seconds
+        skipped = len(index.skipped())
     else:
         features = source
-        if not resuming:
+        if not resuming and not config.tuning:  # which must not read the test rows
             _warn_of_outliers(dataset)
     if not len(rows["train"]):
         raise InputError(f"Every train image is missing or broken. See {workdir.skipped}.")
@@ -124,21 +152,18 @@ def prepare(
     embedder = None
     if learner.inputs == "images":
         assert isinstance(source, Images) and isinstance(features, CachedFeatures)
-        prepare_picture = learner.preprocessing
-        if prepare_picture is None:
-            with_configs = bool(resolved.backbone_configs)
-            prepare_picture = backbone_of(config, "float32", with_configs).preprocessing
+        prepare_picture = picture_preparation(config, resolved, learner)
         load = streams.picture_loader(source, features.hashes, prepare_picture)
-        backbone = None
     else:
         fit = functools.partial(
             _fit, config, resolved.embedder, features, rows["pretrain"], dataset.labels
         )
         embedder = _shared_embedder(workdir, None if resuming else fit)
         load = streams.feature_loader(features, embedder)
-    by_split = {split: streams.RowStream(dataset, rows[split], load) for split in SPLITS}
+    by_split = {split: streams.RowStream(dataset, rows[split], load) for split in rows}
     fitting = time.perf_counter() - began if embedder and not resuming else 0.0
-    return Inputs(by_split, embedder, backbone, seconds if backbone else 0.0, fitting, skipped)
+    hashes = features.hashes if isinstance(features, CachedFeatures) else None
+    return Inputs(by_split, embedder, features.origin, seconds, fitting, skipped, hashes)
 
 
 def _warn_of_outliers(dataset: Dataset) -> None:
@@ -157,8 +182,8 @@ def _wanted(
     if config.limit and config.protocol == "online":
         wanted["train"] = config.limit + resolved.shift
     fits = resolved.embedder != "none" and learner.inputs == "features"
-    if not fits and config.remember != "all":
-        wanted["pretrain"] = 0
+    if config.remember != "all":
+        wanted |= {"pretrain": wanted["pretrain"] if fits else 0, "validation": 0}
     return wanted
 
 

@@ -5,27 +5,37 @@ import dataclasses
 import numpy as np
 from ml_collections import ConfigDict
 
-from data_pipelines import orders
+from data_pipelines import orders, splits
 from data_pipelines.base.errors import InputError
 from data_pipelines.load import load
-from data_pipelines.options import DEFAULTS, DataOptions
+from data_pipelines.options import DataOptions
 from data_pipelines.stream import Dataset, Features, Split
-from ocl_jax.config import data_options, general_config, order_of
+from ocl_jax.config import (
+    data_options,
+    general_config,
+    order_of,
+    replace_defaults,
+    scores_validation,
+)
 from ocl_jax.evaluation import blind
 from ocl_jax.evaluation.scenarios import Scenario
 from ocl_jax.evaluation.tasks import Tasks, ends_by_class, ends_of_runs, equal_ends
 from ocl_jax.learners.base import NONE, Learner, StepwiseLearner
 from ocl_jax.learners.knn import defaults
+from ocl_jax.models.pretrained import PIXEL_BACKBONES
 from ocl_jax.workdir.setup import Resolved, Setup
+
+_VALIDATION_SHARE = 0.2  # for tuning, where the data has no validation split and none is asked for
 
 
 def keep_stored_choices(config: ConfigDict, stored: Setup | None) -> None:
     """Where `config` leaves a choice open, make the one that the `stored` run began with."""
-    for key in ("ties", "apostrophes"):
-        if stored and config.dataset[key] == getattr(DEFAULTS, key):
-            config.dataset[key] = stored.config["dataset"][key]
-    if stored and config.preprocessing.crop == "auto":
-        config.preprocessing.crop = stored.config["preprocessing"]["crop"]
+    if not stored:
+        return
+    crop = stored.config["preprocessing"]["crop"]
+    replace_defaults(config, stored.resolved.defaults | {"preprocessing.crop": crop})
+    if config.embedder.kind == stored.resolved.embedder:  # it may name what "auto" came to
+        config.embedder.kind = stored.config["embedder"]["kind"]
 
 
 def load_dataset(config: ConfigDict, stored: Setup | None = None) -> Dataset:
@@ -46,12 +56,13 @@ def load_dataset(config: ConfigDict, stored: Setup | None = None) -> Dataset:
         dataset = _pretrain_only(dataset, options)
     if is_stepped and config.embedder.kind in ("auto", "none"):
         # An embedder would learn later tasks' classes early, so their rows join the stream.
-        splits = dataset.splits
-        rows = np.concatenate([splits["pretrain"], splits["train"]])
+        rows = np.concatenate([dataset.splits["pretrain"], dataset.splits["train"]])
         train = rows[orders.reorder(dataset.labels[rows], dataset.classes, options)[0]]
         dataset = dataclasses.replace(
-            dataset, splits={**splits, "pretrain": rows[:0], "train": train}
+            dataset, splits={**dataset.splits, "pretrain": rows[:0], "train": train}
         )
+    if scores_validation(config):
+        dataset = _with_validation_for_test(dataset, config.validation, options.split_seed)
     if not len(dataset.splits["train"]):
         raise InputError(f"{config.data} has no train rows. Mark some, or add --split=none.")
     if options.order in orders.TASK_ORDERS:
@@ -107,15 +118,19 @@ def resolve(config: ConfigDict, dataset: Dataset, given: np.ndarray | None = Non
 
     table = dataset.inputs if isinstance(dataset.inputs, Features) else None
     width = table.width if table is not None else 0
+    is_measured = table is not None and defaults.needs_scaling(table, train)
     embedder = config.embedder.kind
     if embedder == "auto":
-        embedder = _embedder(config, pretrain, width)
+        embedder = _embedder(config, pretrain, table is None, is_measured)
     metric = config.metric
     if metric == "auto":
-        metric = defaults.metric_for(width) if width and embedder == "none" else "cosine"
+        keeps_columns = table is not None and embedder in ("none", "standard")
+        metric = defaults.metric_for(width) if keeps_columns else "cosine"
+    needs_scaler = (is_measured or metric == "euclidean") and embedder != "standard"
     return Resolved(
         data_kind="features" if width else "images",
         metric=metric,
+        scale=needs_scaler if config.scale == "auto" else bool(config.scale),
         split=config.dataset.split,
         embedder=embedder,
         shift=shift,
@@ -159,14 +174,29 @@ def _with_usable_tasks(config: ConfigDict, dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, tasks=None, notes=(*dataset.notes, note))
 
 
-def _embedder(config: ConfigDict, pretrain: np.ndarray, width: int) -> str:
-    """Choose from the `pretrain` labels, and the `width` of a table; 0 for images."""
-    if len(np.unique(pretrain)) < 2 or (not width and config.backbone in ("pixels", "grey_pixels")):
+def _embedder(config: ConfigDict, pretrain: np.ndarray, is_images: bool, is_measured: bool) -> str:
+    """Choose from the data alone, so that the methods of a comparison get the same inputs."""
+    if len(np.unique(pretrain)) < 2 or (is_images and config.backbone in PIXEL_BACKBONES):
         return "none"
     is_untouched = config.embedder.to_dict() == general_config().embedder.to_dict()
-    if config.method == "hybrid" and is_untouched:
-        return defaults.embedder_for(len(pretrain), width)
-    return "mlp"
+    if not is_untouched or set(config.compare.sweep.get("embedder", ())) - {"kind"}:
+        return "mlp"  # the one kind that reads all of those keys
+    return "standard" if is_measured else defaults.embedder_for(len(pretrain))
+
+
+def _with_validation_for_test(dataset: Dataset, share: float, seed: int) -> Dataset:
+    """Put a `share` of the stream, or else the data's own validation rows, in the test's place."""
+    train, rows = dataset.splits["train"], dataset.splits.get("validation")
+    which = "the data's own"
+    if share or rows is None:
+        is_held_out = np.isin(train, splits.held_out(dataset, share or _VALIDATION_SHARE, seed))
+        train, rows = train[~is_held_out], train[is_held_out]
+        which = f"a random {share or _VALIDATION_SHARE:.0%} of the stream (seed {seed})"
+    if not len(rows):
+        raise InputError(f"The validation split, {which}, has no rows. Raise --validation.")
+    kept: dict[Split, np.ndarray] = {"pretrain": dataset.splits["pretrain"], "train": train}
+    note = f"Validation: {which}, which is scored in place of the test split."
+    return dataclasses.replace(dataset, splits={**kept, "test": rows}, notes=(*dataset.notes, note))
 
 
 def _pretrain_only(dataset: Dataset, options: DataOptions) -> Dataset:
@@ -174,13 +204,13 @@ def _pretrain_only(dataset: Dataset, options: DataOptions) -> Dataset:
     rows = dataset.splits["pretrain"]
     if len(rows) < 20:
         raise InputError(
-            f"Tuning uses the pretrain split alone, which has {len(rows)} rows. "
+            f"pretrain_only uses the pretrain split alone, which has {len(rows)} rows. "
             "Mark 20 or more as pretrain, or add --split=paper."
         )
     is_test = np.random.default_rng(options.split_seed).permutation(len(rows)) % 10 == 0
     pretrain, train = np.split(rows[~is_test], [(~is_test).sum() // 5])
     if options.order != "time":
         train = train[orders.reorder(dataset.labels[train], dataset.classes, options)[0]]
-    splits: dict[Split, np.ndarray] = {"pretrain": pretrain, "train": train, "test": rows[is_test]}
+    kept: dict[Split, np.ndarray] = {"pretrain": pretrain, "train": train, "test": rows[is_test]}
     note = "Tuning: the pretrain rows alone, split again into pretrain, train and test."
-    return dataclasses.replace(dataset, splits=splits, notes=(*dataset.notes, note))
+    return dataclasses.replace(dataset, splits=kept, notes=(*dataset.notes, note))

@@ -16,7 +16,8 @@ from ocl_jax.distributed import hosts
 from ocl_jax.evaluation import across_tasks, loop, metrics, probe
 from ocl_jax.evaluation.late_labels import LateLoop
 from ocl_jax.evaluation.scenarios import Scenario
-from ocl_jax.learners.base import Block, Learner, StepwiseLearner, reported
+from ocl_jax.learners.base import NONE, Block, Learner, StepwiseLearner
+from ocl_jax.runs import costs
 from ocl_jax.runs.run_streams import RunStreams
 from ocl_jax.workdir.journal import Journal
 
@@ -175,13 +176,17 @@ class Protocol:
                 began = time.perf_counter()
             is_waiting = getattr(self.learner, "final_step_only", False) and done < len(tasks.ends)
             tested = np.flatnonzero(tasks.of_test < (0 if is_waiting else done))
+            records = self.score_test(tested)
+            predictions = np.full(len(tasks.of_test), NONE, np.int32)
+            predictions[tested] = records["prediction"]
+            progress.step_predictions[str(done)] = predictions
             figures = {
                 "step": done,
                 "position": step.stop,
                 "classes": int(seen.sum()),
-                **across_tasks.step_figures(self.score_test(tested), tasks.of_test[tested], done),
+                **across_tasks.step_figures(records, tasks.of_test[tested], done),
                 "seconds": progress.seconds["learner"],
-                "cost": reported(self.learner.cost()),
+                "cost": costs.of_learner(self.learner, 0 if is_waiting else step.stop),
             }
             progress.steps.append(figures)
             self.journal.log(figures | self.learner.diagnostics())

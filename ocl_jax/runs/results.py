@@ -43,6 +43,10 @@ class Results:
     @property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json. It raises InputError until the run is finished."""
+        return self.require_finished()
+
+    def require_finished(self) -> dict[str, Any]:
+        """Return the summary, or raise InputError if the run has none yet."""
         if (summary := self.journal.progress.summary) is None:
             raise InputError(f"The run in {self.workdir.path} is not finished. Repeat its command.")
         return summary

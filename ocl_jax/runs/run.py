@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
-from data_pipelines.stream import Dataset
+from data_pipelines.stream import Dataset, Features
 from ocl_jax.config import order_of
 from ocl_jax.distributed import accelerator, hosts, interrupts
 from ocl_jax.evaluation import loop
@@ -28,7 +28,7 @@ from ocl_jax.storage import files, mirror
 from ocl_jax.storage.lock import WriterLock
 from ocl_jax.workdir import fingerprint, user_code
 from ocl_jax.workdir.journal import Journal, SafePoints
-from ocl_jax.workdir.setup import Setup
+from ocl_jax.workdir.setup import Resolved, Setup
 from ocl_jax.workdir.workdir import Workdir
 
 
@@ -71,7 +71,7 @@ def run_method(
         streams = RunStreams.of(config, fed, given_labels, setup.resolved.shift, learner.label_lag)
 
         # 4. Start the learner, and bring it to the last checkpoint.
-        past = RevealedStream(streams.labelled)
+        past, progress.length = RevealedStream(streams.labelled), len(streams.labelled.labels)
         task = Task(
             classes=dataset.classes,
             input_shape=fed.sample_shape(),
@@ -81,6 +81,7 @@ def run_method(
             directory=workdir.memory,
             embedder=fed.embedder,
             boundaries=streams.boundaries,
+            needs_scaler=setup.resolved.scale,
         )
         learner.start(task)
         if checkpoint:
@@ -98,10 +99,22 @@ def _check_request(config: ConfigDict, own_learner: Learner | None) -> None:
         if not isinstance(own_learner, Learner):
             raise InputError("learner must be an instance of a subclass of ocl_jax.Learner.")
         config.method = user_code.method_name(own_learner)
+    if isinstance(own_learner, MemoryLearner):  # its inputs are prepared as they are for its name
+        own = own_learner.arguments()
+        config.update({key: own[key] for key in ("scale", "metric") if own[key] != "auto"})
     accelerator.set_determinism(config.deterministic)  # before a user's module can start JAX
     registry.find(config.method)
     if config.tensorboard:
         tensorboard.writer_class()  # a missing package is refused now, not at the end
+
+
+def make_learner(config: dict[str, Any], resolved: Resolved, own: Learner | None) -> Learner:
+    """Return the new learner of a run of `config`: its method's, or else its `own`."""
+    if own is not None:
+        return registry.behind_scaler(own, config["scale"]) if own.wants_scaler else own
+    keys = ("data_kind", "metric", "blind_windows", "backbone_configs")
+    known = {key: getattr(resolved, key) for key in keys}
+    return registry.build(config["method"], {**config, **known, "config": config})
 
 
 def _assemble(
@@ -122,14 +135,7 @@ def _assemble(
         arguments={} if own_learner is None else user_code.arguments_of(own_learner),
     )
     settings = config.to_dict()
-    if own_learner is None:
-        keys = ("data_kind", "metric", "blind_windows", "backbone_configs")
-        known = {key: getattr(resolved, key) for key in keys}
-        learner = registry.build(config.method, {**settings, **known, "config": settings})
-    elif own_learner.wants_scaler and config.scale:
-        learner = registry.behind_scaler(own_learner)
-    else:
-        learner = own_learner
+    learner = make_learner(settings, resolved, own_learner)
     plan.check_fit(config, dataset, learner)
     if config.capacity and "replay" in registry.find(config.method).sections:
         logging.warning("--capacity is for acm and hybrid. A replay buffer has replay.capacity.")
@@ -146,6 +152,8 @@ def _assemble(
         resolved = resolved.with_backbone(config.backbone, backbone)
         resolved = dataclasses.replace(resolved, trained_backbone=trained)
         settings["backbone"] = pretrained.lasting_name(config.backbone)
+    elif isinstance(dataset.inputs, Features):
+        settings["backbone"] = dataset.inputs.origin.backbone if dataset.inputs.origin else ""
     if stored:
         resolved = dataclasses.replace(resolved, backbone_configs=with_configs)
     return learner, backbone, Setup(settings, fingerprint.of_data(dataset), resolved)
@@ -211,7 +219,8 @@ def _finish(
             test = protocol.score_test(np.arange(len(streams.test)))
             shown = mistakes.collect(learner, streams, journal.records.rows)
             if hosts.is_writer():
-                files.write_arrays(workdir.test, {"records": test})
+                tasks = {"tasks": streams.tasks.of_test} if streams.tasks else {}
+                files.write_arrays(workdir.test, {"records": test, **fed.about_test(), **tasks})
                 files.write_json(workdir.mistakes, {"mistakes": shown})
             progress.summary = summarise(setup, learner, fed, streams, journal, test)
             save()
@@ -250,11 +259,11 @@ def _check_limit(stop: int, journal: Journal) -> None:
 
 
 def _remember_the_rest(learner: Learner, fed: inputs.Inputs, journal: Journal) -> None:
-    """Add the pretrain and test splits to the memory, once the run has been scored."""
+    """Add the other splits to the memory, once the run has been scored."""
     assert isinstance(learner, MemoryLearner)
     with learner.store.reading() as snapshot:
         next_id = len(snapshot.log)
-    for stream in (fed.streams["pretrain"], fed.streams["test"]):
+    for stream in (each for split, each in fed.streams.items() if split != "train"):
         for block in loop.read_blocks(stream, np.arange(len(stream)), 1024):
             journal.paths.put(next_id, stream.names(block.positions))
             learner.observe(block)

@@ -45,7 +45,7 @@ class RunStreams:
         tasks = plan.tasks(config, train.dataset, _all_rows(config, train), test.rows)
         is_altered = scenario.is_random or scenario.lag
         labels = given[_all_rows(config, train)] if is_altered else train.labels
-        horizon = scenario.in_labels(scenario.lag or shift)
+        horizon = scenario.horizon(shift)
         labelled = LabelledStream(train, Arrivals(labels, scenario.lag), label_lag, horizon)
         return cls(train, test, labelled, tasks, shift)
 

@@ -12,14 +12,15 @@ import numpy as np
 from ocl_jax.evaluation import across_tasks, blind, metrics
 from ocl_jax.evaluation.netscore import netscore
 from ocl_jax.learners import registry
-from ocl_jax.learners.base import Cost, Learner, reported
+from ocl_jax.learners.base import Learner
+from ocl_jax.models.preprocessing import Preprocessing
+from ocl_jax.runs import costs
 from ocl_jax.runs.inputs import Inputs
 from ocl_jax.runs.run_streams import RunStreams
 from ocl_jax.workdir.journal import Journal, RunProgress
 from ocl_jax.workdir.setup import Setup
 
 _PACKAGES = ("ocl-jax", "jax", "flax", "optax", "numpy", "faiss-cpu", "faiss-gpu")
-_SUMMED = ("parameters", "memory_bytes", "flops")
 
 
 def summarise(
@@ -46,8 +47,8 @@ def summarise(
     labels, classes = np.array(records["label"]), len(progress.classes)
     arrivals, lines = streams.labelled.arrivals, journal.lines()
     blind_ahead = blind.hits(labels, windows["ahead"], shift, arrivals) if shift else np.empty(0)
-    parts = _parts(learner, inputs, progress)
-    cost = _total(parts, progress)
+    parts = costs.by_part(learner, inputs, progress)
+    cost = costs.total(learner, parts, progress)
     top5 = metrics.mean(test["in_top5"])
     counts = {key: cost[key] for key in ("parameters", "updates", "memory_bytes")}
     score = netscore(100 * top5, **counts) if top5 and None not in counts.values() else math.nan
@@ -56,7 +57,9 @@ def summarise(
         "method": method,
         "method_keys": sorted(registry.method_keys() - registry.unused_keys(method)),
         "protocol": setup.config["protocol"],
+        **_inputs(setup, learner, inputs),
         "samples": progress.position,
+        "skipped": costs.skipped(learner),
         "online_accuracy": metrics.mean(metrics.hits(records)),
         "online_top5": metrics.mean(records["in_top5"]),
         "balanced_accuracy": metrics.balanced_accuracy(records, classes),
@@ -74,7 +77,7 @@ def summarise(
         "anytime_accuracy": across_tasks.anytime_accuracy(lines),
         **_across_tasks(progress, lines, streams),
         "task_ends": list(streams.tasks.ends) if streams.tasks else None,
-        "label_lag": learner.label_lag,
+        "label_lag": diagnostics.get("label_lag", learner.label_lag),
         "pretrained": learner.pretrained or parts["backbone"]["parameters"] > 0,
         "seconds": progress.seconds["learner"],
         "devices": learner.devices,
@@ -113,6 +116,18 @@ def environment() -> dict[str, Any]:
     return {"versions": versions, "hardware": hardware}
 
 
+def _inputs(setup: Setup, learner: Learner, inputs: Inputs) -> dict[str, Any]:
+    """Say what made the learner's inputs. One that takes images has only its own preprocessing."""
+    origin, own = inputs.origin, learner.preprocessing
+    of_learner = own.settings() if isinstance(own, Preprocessing) else None
+    return {
+        "backbone": origin.backbone if origin else None,
+        "preprocessing": origin.preprocessing if origin else of_learner,
+        "embedder": setup.resolved.embedder if inputs.embedder else None,
+        "scale": setup.resolved.scale if inputs.embedder else None,
+    }
+
+
 def _across_tasks(progress: RunProgress, lines: list[Any], streams: RunStreams) -> dict[str, Any]:
     """Return the figures across tasks. Those of the other protocol are None."""
     of_steps = across_tasks.of_steps(progress.steps)
@@ -125,29 +140,3 @@ def _recall(records: np.ndarray, progress: RunProgress) -> dict[str, float]:
         progress.classes, *metrics.class_counts(records, len(progress.classes)), strict=True
     )
     return {str(name): float(right / total) for name, right, total in counts if total}
-
-
-def _parts(learner: Learner, inputs: Inputs, progress: RunProgress) -> dict[str, dict[str, Any]]:
-    nothing = Cost(0, 0, 0, 0.0)
-    costs = {"backbone": nothing, "embedder": nothing, "learner": learner.cost()}
-    if learner.reads_inputs and (backbone := inputs.backbone):
-        flops = float(backbone.flops) * progress.position
-        costs["backbone"] = Cost(backbone.parameters, 0, 4 * backbone.parameters, flops)
-    if learner.reads_inputs and (embedder := inputs.embedder):
-        size = embedder.parameters
-        flops = float(embedder.flops) + 2.0 * size * progress.position
-        costs["embedder"] = Cost(size, embedder.updates, 4 * size, flops)
-    return {part: reported(costs[part]) | {"seconds": progress.seconds[part]} for part in costs}
-
-
-def _total(parts: dict[str, dict[str, Any]], progress: RunProgress) -> dict[str, Any]:
-    """Add the parts up; one unknown makes the total unknown.
-
-    Base initialisation's updates are counted apart, as Harun et al. do.
-    """
-    by_key = {key: [each[key] for each in parts.values()] for key in _SUMMED}
-    totals = {key: None if None in counts else sum(counts) for key, counts in by_key.items()}
-    if (updates := parts["learner"]["updates"]) is None:
-        return totals | {"updates": None, "base_updates": None}
-    base = int(progress.steps[0]["cost"]["updates"] or 0) if len(progress.steps) > 1 else 0
-    return totals | {"updates": updates - base, "base_updates": base + parts["embedder"]["updates"]}

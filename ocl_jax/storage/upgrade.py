@@ -61,7 +61,7 @@ def checkpoint(state: Data, version: int, read_config: Callable[[], Data]) -> Da
         if version < 3:
             _learner_to_3(learner, state, read_config)
     if version < 3:
-        _records_to_3(state)
+        _records_to_3(state, read_config)
         _requests_to_3(state)
     return state
 
@@ -73,6 +73,7 @@ _MEMORY_BEFORE_3 = {"method", "classes", "arguments", "scaler", "memory", "tunin
 _SCALER = {"count", "origin", "total", "squares"}
 _FUNCTIONAL = {"statistics", "rows", "labels", "folded"}
 _REPLAY_1 = {"train", "stale", "seen", "buffer", "counts", "pending", "loss"}
+_REPLAY_2 = {"train", "stale", "seen", "buffer", "counts", "pending", "info"}
 _STAGED = {"train", "kept", "step_of", "counts", "loss"}
 
 
@@ -246,6 +247,14 @@ _DIGEST_KEYS = {
         ("the {} timestamps", "timestamps"),
     )
 }
+# A run that began with one of these goes on with it, unless its command now names another value.
+_DEFAULTS_BEFORE_3 = {
+    **{"scale": True, "replay.stream": "fast"},
+    **{"cope.learning_rate": 0.005, "cope.inertia": 0.99},
+    **{"ocs.replay_weight": 0.5, "der_pruned.open_share": 0.0},
+    **{"dataset.ties": "shuffled", "dataset.apostrophes": "keep"},
+    **{"dataset.validation_rows": "pretrain", "pretrain_only": True, "tuning": True},
+}
 # By method, the stages of the first step and those of later steps. They were stored by number.
 _STAGES = {
     "offline": ("train", "train"),
@@ -275,12 +284,20 @@ _STAGES = {
 def _setup_to_3(setup: Data) -> Data:
     config = setup["config"]
     config["method"] = _MOVED_CLASSES.get(config["method"], config["method"])
-    config["dataset"]["apostrophes"] = "keep"
+    config["dataset"] |= {"apostrophes": "keep", "validation_rows": "pretrain"}
+    config["preprocessing"]["normalise"] = True
+    config["compare"]["columns"] = ""
+    config.get("der_pruned", {})["open_share"] = 0.0
+    config |= {"preset": "", "tuning": config["pretrain_only"], "validation": 0.0}
+    if setup["resolved"]["data_kind"] == "features":  # no such backbone was used
+        config["backbone"] = ""
     data = {_DIGEST_KEYS[phrase]: digest for phrase, digest in setup["data"].items()}
     resolved = {
         "shift": 0,
         "blind_windows": {},
         "metric": "cosine" if data else config["metric"],  # a classifier kept it in its config
+        "scale": config["scale"],
+        "defaults": _defaults_in(config),
         "precision": "float32",
         "trained_backbone": config["backbone"],
         "backbone_configs": None,
@@ -301,6 +318,14 @@ def _setup_to_3(setup: Data) -> Data:
     return {"config": config, "data": data, "resolved": resolved}
 
 
+def _defaults_in(config: Data) -> Data:
+    def stored(key: str) -> Any:
+        section, _, name = key.rpartition(".")
+        return (config.get(section, {}) if section else config).get(name)
+
+    return {key: value for key, value in _DEFAULTS_BEFORE_3.items() if stored(key) == value}
+
+
 def _streamed_every_shard(setup: Data) -> bool:
     """Tell whether a run may have streamed a folder's train.npz and test.npz alike."""
     config, counts = setup["config"], setup["data"]
@@ -317,16 +342,21 @@ def _summary_to_3(summary: Data) -> Data:
     for key in _SUMMARY_ADDED_IN_2.split():
         summary.setdefault(key, None)
     summary.setdefault("method_keys", ["options"])
+    summary |= dict.fromkeys(("backbone", "preprocessing", "embedder", "scale"))  # not recorded
+    summary["skipped"] = summary["learner"].get("skipped_samples", 0)
     summary["method"] = _MOVED_CLASSES.get(summary["method"], summary["method"])
     return summary
 
 
-def _records_to_3(state: Data) -> None:
+def _records_to_3(state: Data, read_config: Callable[[], Data]) -> None:
     empty_column = {"length": 0, "checksum": 0}
     state.setdefault("names", {"text": empty_column, "ends": empty_column})
     state["names"].setdefault("generation", 0)
     if progress := state.get("progress"):
         progress.setdefault("unlearned", 0)
+        is_whole = progress["summary"] and not read_config()["limit"]
+        progress["length"] = progress["position"] - progress["unlearned"] if is_whole else 0
+        progress["step_predictions"] = {}
         state["files"].setdefault("given", empty_column)
         if progress["summary"]:
             _summary_to_3(progress["summary"])
@@ -356,6 +386,8 @@ def _learner_to_3(state: Data, whole: Data, read_config: Callable[[], Data]) -> 
         state["solves"] = state.pop("refreshes")
         if ":" not in _streaming_method(read_config()):
             _drop_class_padding(state["statistics"], len(whole["progress"]["classes"]))
+    elif keys >= _REPLAY_2:
+        state["ended"] = None
     elif keys >= _STAGED and (stages := _STAGES.get(read_config()["method"])):
         counts = state["counts"]
         names = stages[1 if counts["step"] else 0].split()

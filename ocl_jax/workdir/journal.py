@@ -24,6 +24,7 @@ class RunProgress:
 
     classes: list[Any]
     position: int = 0
+    length: int = 0  # of the stream as the learner sees it; 0 if that is not known
     unlearned: int = 0  # of the samples so far, those whose labels are hidden or on their way
     hits: int = 0
     near_future_hits: int = 0
@@ -32,6 +33,8 @@ class RunProgress:
         default_factory=lambda: dict.fromkeys(("backbone", "embedder", "learner"), 0.0)
     )
     steps: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # incremental protocol
+    # By the number of a step, what was then predicted for each test sample.
+    step_predictions: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     summary: dict[str, Any] | None = None  # set once the run is scored at this position
     taught: bool = False  # the memory has changed since, so the stream cannot go on
     remembered_all: bool = False

@@ -16,7 +16,8 @@ class Resolved:
 
     Args:
         data_kind: "images" or "features".
-        metric: What the config's key of this name came to, as are the next three.
+        metric: What the config's key of this name came to, as are the next four.
+        scale: Whether the online scaler is on.
         split: How the data was read.
         embedder: Its kind.
         shift: The near-future horizon.
@@ -29,10 +30,12 @@ class Resolved:
         source: The digest of a user's own method; see `user_code.source_of`.
         arguments: The settings of a learner that was passed as an object.
         migrated_from: The directory of the classifier that this one was made from.
+        defaults: By dotted key, the defaults that it began with, where today's are others.
     """
 
     data_kind: str
     metric: str
+    scale: bool
     split: str = "none"
     embedder: str = "none"
     shift: int = 0
@@ -45,6 +48,7 @@ class Resolved:
     source: str | None = None
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     migrated_from: str | None = None
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def with_backbone(self, name: str, backbone: Backbone) -> "Resolved":
         """Return a copy that describes the frozen `backbone`, which was just loaded by `name`."""

@@ -83,6 +83,8 @@ def differences(stored: Resolved, given: Resolved, learner_class: type) -> list[
             )
 
     old, new = stored.arguments, given.arguments
+    if new.get("scale") == "auto":  # which goes on as the run began
+        new = {**new, "scale": old.get("scale")}
     changed = [name for name in old if name in new and old[name] != new[name]]
     # Any other attribute may be the state of an object that is given a second time.
     parameters = inspect.signature(learner_class).parameters if changed else {}

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import pickle
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from ocl_jax.learners.method import Entry
 from ocl_jax.learners.settings import Count, Settings
 from ocl_jax.memory.settings import block_around
 
-_GAUSSIAN_FLOPS = 5
-_CENSUS_PERIOD = 8192  # the most samples between measures of the size, which falls at a drift
+_GAUSSIAN_FLOPS, _GAUSSIAN_NUMBERS = 5, 3
+_CENSUS_PERIOD = 256  # the most samples between measures of the size, which falls at a drift
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,21 +31,19 @@ class _Forest:
         self._trees, self._classes = settings.trees, len(task.classes)
         self._forest = ARFClassifier(n_models=settings.trees, seed=task.seed)
         self._seen: set[int] = set()
-        self._peak_bytes, self._flops = 0, 0.0
+        self._most_parameters, self._flops = 0, 0.0
+        self._sampled = math.ceil(math.sqrt(*task.input_shape))  # features that a leaf looks at
 
     def cost(self, samples: int) -> Cost:
-        """Parameters are a threshold for each branch, and a count for each leaf and class."""
-        trees = [tree for tree in self._forest if tree.n_nodes]
-        parameters = sum(tree.n_branches + tree.n_leaves * len(self._seen) for tree in trees)
-        return Cost(parameters, 0, max(self._peak_bytes, self._bytes()), self._flops)
+        return Cost.of(self._most_parameters, 0, self._flops)
 
     def learn(self, vector: np.ndarray, label: int, position: int) -> None:
         self._forest.learn_one(dict(enumerate(vector.tolist())), label)
         self._seen.add(label)
         # At most: each tree twice scores one leaf's Gaussians, of every class and sampled feature.
-        self._flops += self._trees * 2 * len(self._seen) * math.sqrt(len(vector)) * _GAUSSIAN_FLOPS
+        self._flops += self._trees * 2 * len(self._seen) * self._sampled * _GAUSSIAN_FLOPS
         if block_around(position, _CENSUS_PERIOD).start == position:
-            self._peak_bytes = max(self._peak_bytes, self._bytes())
+            self._most_parameters = max(self._most_parameters, self._parameters())
 
     def rank(self, vectors: np.ndarray, horizon: int | None) -> Ranking:
         scores = np.full((len(vectors), self._classes), -np.inf, np.float32)
@@ -56,9 +53,12 @@ class _Forest:
             scores[row, np.fromiter(shares, int)] = list(shares.values())
         return Ranking.of(scores, scores > -np.inf)
 
-    def _bytes(self) -> int:
-        """River tells no size, so weigh a pickle, which is neither kept nor loaded."""
-        return len(pickle.dumps(self._forest))
+    def _parameters(self) -> int:
+        """Count a threshold for each branch, and at most a Gaussian a leaf, class and feature."""
+        a_leaf = len(self._seen) * self._sampled * _GAUSSIAN_NUMBERS
+        return sum(
+            tree.n_branches + tree.n_leaves * a_leaf for tree in self._forest if tree.n_nodes
+        )
 
 
 _LEARNER = functools.partial(LibraryLearner, "river", _Forest)

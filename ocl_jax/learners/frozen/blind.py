@@ -58,7 +58,7 @@ class Blind(Learner):
         self._labels = state["labels"]
 
     def cost(self) -> Cost:
-        return Cost(0, 0, self._labels.nbytes, 0.0)
+        return Cost.of(len(self._labels), 0, 0.0)
 
     def diagnostics(self) -> State:
         return {"window": self._now}

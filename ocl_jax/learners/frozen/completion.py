@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import NONE, Cost
-from ocl_jax.learners.frozen.core import Array, Method, stored_bytes
+from ocl_jax.learners.frozen.core import Array, Method, cost_of
 from ocl_jax.models.flops import product_flops
 
 
@@ -30,7 +30,7 @@ def completed(method: object, dim: int, classes: int) -> Any:
     flops = float(product_flops(update.jaxpr) + product_flops(predict.jaxpr))
 
     def cost(state: Any, samples: int, solves: int) -> Cost:
-        return Cost(size, 0, stored_bytes(state), samples * flops)
+        return cost_of(state, size, 0, samples * flops)
 
     def step(state: Any, rows: Array, labels: Array, ahead: Any = None, **model: Any) -> Any:
         queries = jnp.stack([rows, rows if ahead is None else ahead], axis=1)

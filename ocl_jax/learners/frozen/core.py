@@ -158,6 +158,7 @@ def concrete(**settings: Any) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not isinstance(value, Array)}
 
 
-def stored_bytes(state: Any) -> int:
-    """Return the size of a pytree's arrays."""
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+def cost_of(state: Any, parameters: int, updates: int, flops: float) -> Cost:
+    """Return the cost of a method that stores the numbers in `state`, which give `parameters`."""
+    stored = sum(leaf.size for leaf in jax.tree.leaves(state))
+    return Cost.of(parameters, updates, flops, stored - parameters)

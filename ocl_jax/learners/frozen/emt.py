@@ -38,12 +38,11 @@ class _Trees:
         """Estimate one tree from the samples learned: it does not tell its size."""
         dim, leaf = self._dim, self._leaf
         routers = int(samples / (0.75 * leaf))
-        parameters = dim + routers * (dim + 1)
+        parameters = dim + routers * (dim + 1) + samples * dim  # the scorer, and all that it stores
         compared = min(samples / 2, 0.75 * leaf)  # three times: predict, rank, predict again
         flops = samples * dim * (3 * 4 * compared + 4 * math.log2(routers + 1))
         flops += routers * 40 * leaf * 6 * dim  # Oja's rule, 40 passes a split
-        # Every sample but the first two takes a gradient step of the scorer, or may.
-        return Cost(parameters, max(samples - 2, 0), 4 * (samples * (dim + 1) + parameters), flops)
+        return Cost.of(parameters, samples, flops)
 
     def learn(self, vector: np.ndarray, label: int, position: int) -> None:
         example = f"{label + 1} {self._text(vector)}"  # its classes count from 1; 0 is "none"

@@ -43,7 +43,7 @@ class FrozenHead(Learner):
 
     def cost(self) -> Cost:
         parameters = self._head.parameters
-        return Cost(parameters, 0, 4 * parameters, 2.0 * self._samples * parameters)
+        return Cost.of(parameters, 0, 2.0 * self._samples * parameters)
 
     def _rank(self, embeddings: np.ndarray, learned: np.ndarray) -> Ranking:
         codes, parts = self._head.classes, []

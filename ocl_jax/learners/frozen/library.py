@@ -9,7 +9,7 @@ import numpy as np
 
 from data_pipelines.base.errors import InputError
 from ocl_jax.learners.base import Block, Cost, Learner, Ranking, State, Task
-from ocl_jax.learners.scaler import Scaler, normalise
+from ocl_jax.learners.scaler import Scale, Scaler, normalise, uses_scaler
 
 _RELEARNED_ROWS = 1024
 
@@ -35,11 +35,11 @@ class LibraryLearner(Learner):
         package: The library, which must be installed.
         make: Returns a model that knows nothing, given `settings` and the task.
         settings: The method's.
-        scale: Whether to use the online scaler.
+        scale: The config's.
     """
 
     def __init__(
-        self, package: str, make: Callable[..., Model], settings: object, scale: bool
+        self, package: str, make: Callable[..., Model], settings: object, scale: Scale
     ) -> None:
         if not importlib.util.find_spec(package):
             raise InputError(f"This method needs the package {package}. Run: pip install {package}")
@@ -54,9 +54,9 @@ class LibraryLearner(Learner):
 
     def observe(self, block: Block) -> None:
         vectors = block.inputs
-        if self._scale:
-            self._scaler, scaled, _ = self._scaler.advance(vectors, vectors[:0])
-            vectors = normalise(scaled)
+        if uses_scaler(self._scale, self._task):
+            self._scaler, vectors, _ = self._scaler.advance(vectors, vectors[:0])
+        vectors = normalise(vectors) if self._scale else vectors
         for vector, label in zip(vectors, block.labels.tolist(), strict=True):
             self._model.learn(vector, label, self._samples)
             self._samples += 1

@@ -120,8 +120,8 @@ def _one_against_the_rest(push: Push, dim: int, classes: int, alpha: Scalar) -> 
         return LinearState(sums, jnp.zeros(classes), seen, jnp.zeros((), int))
 
     def cost(state: LinearState, samples: int, solves: int) -> Cost:
-        size, stored = classes * (dim + 1), core.stored_bytes(state) - state.samples.nbytes
-        return Cost(size, samples, stored, 4.0 * samples * size)
+        size = classes * (dim + 1)
+        return core.cost_of(state, size, samples, 4.0 * samples * size)
 
     learn, score = functools.partial(_learn, push, alpha), functools.partial(_score, alpha)
     return core.from_blocks((dim, classes), empty, learn, score, cost, block=_BLOCK)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ocl_jax.learners.base import Cost
 from ocl_jax.learners.frozen import class_means, runner
-from ocl_jax.learners.frozen.core import Array, Arrays, Method, dot_rows, from_blocks, stored_bytes
+from ocl_jax.learners.frozen.core import Array, Arrays, Method, cost_of, dot_rows, from_blocks
 
 
 class NCMState(NamedTuple):
@@ -57,7 +57,7 @@ def ncm(dim: int, classes: int) -> Method:
         return NCMState(jnp.zeros((classes, dim)), jnp.zeros(classes, int))
 
     def cost(state: NCMState, samples: int, solves: int) -> Cost:
-        return Cost(classes * dim, 0, stored_bytes(state), 2.0 * samples * (classes + 1) * dim)
+        return cost_of(state, classes * dim, 0, 2.0 * samples * (classes + 1) * dim)
 
     return from_blocks((dim, classes), empty, _learn, _score, cost)
 

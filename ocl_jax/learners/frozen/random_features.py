@@ -91,6 +91,6 @@ def method(
         a_sample = 2.0 * width * (dim + width + classes)  # expand, add to G, score
         a_solve = width**2 * (width / 3 + 2 * classes)  # factorise, substitute twice
         flops = samples * a_sample + solves * a_solve
-        return Cost(width * (dim + width + classes), 0, core.stored_bytes(state), flops)
+        return core.cost_of(state, width * (dim + classes), 0, flops)
 
     return core.from_blocks(shape, empty, learn, score, cost, solve, period)

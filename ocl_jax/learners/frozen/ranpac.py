@@ -54,4 +54,4 @@ def ranpac(
     return random_features.method((dim, classes), width, period, expand, fit)
 
 
-ENTRY = runner.entry("RanPAC", ranpac, RanPACSettings, solves_for_tests=True)
+ENTRY = runner.entry("RanPAC", ranpac, RanPACSettings, lags=True)

@@ -31,12 +31,13 @@ class FunctionalLearner(Learner):
     Args:
         factory: Returns the method, given `dim` and `classes`.
         options: The factory's further arguments.
-        solves_for_tests: Whether test data gets a solve of its own, in place of the block's.
+        lags: Whether a label changes no prediction until the next solve. Test data then gets a
+            solve of its own.
     """
 
     wants_scaler = True
 
-    def __init__(self, factory: Factory, options: State, solves_for_tests: bool = False) -> None:
+    def __init__(self, factory: Factory, options: State, lags: bool = False) -> None:
         @functools.cache  # copies of this learner share its compilations
         def make(dim: int, classes: int) -> Any:
             return completed(factory(dim=dim, classes=classes, **options), dim, classes)
@@ -44,7 +45,7 @@ class FunctionalLearner(Learner):
         self.factory = factory
         self.options = options
         self._make = make
-        self._solves_for_tests = solves_for_tests
+        self._lags = lags
 
     def start(self, task: Task) -> None:
         (self._dim,) = task.input_shape
@@ -68,7 +69,7 @@ class FunctionalLearner(Learner):
         return now, _ranking((top, slots) for slots, _, top in parts if shift)[: len(ahead)]
 
     def score(self, block: Block, horizon: int | None) -> Ranking:
-        solve = self._latest_model if horizon is None and self._solves_for_tests else self._model
+        solve = self._latest_model if horizon is None and self._lags else self._model
         chunks = (block.inputs[row : row + _QUERIES] for row in range(0, len(block), _QUERIES))
         queries = (padded(each, power_of_four(len(each))) for each in chunks)
         tops = [_predict(self._method, self._latest, each, solve()) for each in queries]
@@ -90,7 +91,8 @@ class FunctionalLearner(Learner):
         return self._method.cost(self._state, self._folded + len(self._rows), self._solves)
 
     def diagnostics(self) -> State:
-        return {"solves": self._solves} if self._method.solve else {}
+        lag = {"label_lag": self._method.block} if self._lags else {}
+        return {"solves": self._solves, **lag} if self._method.solve else {}
 
     def _open_block(self, state: Any, folded: int, solves: int) -> None:
         """Begin a block after the `folded` samples that `state` holds."""

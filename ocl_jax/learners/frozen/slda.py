@@ -109,7 +109,7 @@ def slda(
     def cost(state: SLDAState, samples: int, solves: int) -> Cost:
         means, square = classes * dim, dim**2
         flops = samples * (2.0 * means + 6 * square) + float(solves) * dim * (square + 2 * means)
-        return Cost(means + square, 0, core.stored_bytes(state), flops)
+        return core.cost_of(state, means + square, 0, flops)
 
     solve = functools.partial(_solve, shrinkage)
     return core.from_blocks((dim, classes), empty, _learn, _score, cost, solve, period)

@@ -85,7 +85,9 @@ class FrozenBase(StepwiseLearner):
     def start(self, task: Task) -> None:
         self.base.start(task)
         shape, stream = (self.base.current.network.body.width,), _Features(self.base)
-        task = dataclasses.replace(task, input_shape=shape, stream=stream, embedder=None)
+        task = dataclasses.replace(
+            task, input_shape=shape, stream=stream, embedder=None, needs_scaler=False
+        )
         self.learner.start(task)
 
     def learn_step(self, positions: range) -> Iterator[None]:

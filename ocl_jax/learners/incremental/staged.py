@@ -143,9 +143,9 @@ class StagedLearner(StepwiseLearner):
         for place in range(names.index(progress.stage), len(stages)):
             self._move(stage=names[place])
             yield from self._run(stages[place], dataclasses.replace(step, stage=place))
-        held = method.stored_bytes(self.current, step) + 4 * self._count_parameters()
-        # Like its updates, the base step's memory is shown apart from that of the later steps.
-        peak = max(held, progress.peak_bytes) if progress.step > 1 else held
+        samples = method.stored_bytes(self.current, step)
+        held = Cost.of(self._count_parameters(), 0, 0.0, sample_bytes=samples).memory_bytes
+        peak = max(held or 0, progress.peak_bytes)
         self._move(step=progress.step + 1, stage="open", learned=positions.stop, peak_bytes=peak)
 
     def _run(self, stage: Stage, step: Step) -> Iterator[None]:

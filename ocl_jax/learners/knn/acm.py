@@ -100,7 +100,9 @@ class ACM(MemoryLearner):
     Args:
         dim: The width of the features.
         k: Neighbours that vote, or "auto" to choose among powers of two up to 512, online.
-        scale: Standardise each dimension with running statistics.
+        scale: Standardise each dimension with running statistics, which makes results depend on
+            the samples' order. "auto" does so for a table, of under 128 features, and for the
+            Euclidean metric. A wider table whose columns differ in units needs True.
         memory: "auto", "exact", "hnsw", "ivf", "scan" or "faiss_gpu".
         exact_match: Give an input that was learned its latest label, whatever the vote.
         seed: Fixes every random choice.
@@ -123,7 +125,7 @@ class ACM(MemoryLearner):
         self,
         dim: int = 256,
         k: int | str = "auto",
-        scale: bool = True,
+        scale: bool | str = "auto",
         memory: str = "auto",
         exact_match: bool = True,
         seed: int = 0,
@@ -136,7 +138,7 @@ class ACM(MemoryLearner):
         options = Options.checked(
             dim, scale, memory, exact_match, seed, index, metric, capacity, eviction
         )
-        super().__init__(Vote(checked_k(k)), options, directory, metric, memory, index)
+        super().__init__(Vote(checked_k(k)), options, directory, scale, metric, memory, index)
 
     @property
     def k(self) -> int:

@@ -22,6 +22,7 @@ from ocl_jax.learners.knn.ranker import Ranker
 from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.store import Store
 from ocl_jax.learners.knn.vocabulary import Vocabulary
+from ocl_jax.learners.scaler import Scale, uses_scaler
 from ocl_jax.memory.hashes import hash_rows
 from ocl_jax.memory.log import SampleLog
 from ocl_jax.memory.neighbours import Neighbours
@@ -56,13 +57,15 @@ class MemoryLearner(Learner):
         ranker: Ranker,
         options: Options,
         directory: Directory | None,
+        scale: Scale,
         metric: str,
         memory: str,
         index: Mapping[str, Any] | None,
     ) -> None:
         self.store = Store.create(type(self).__name__, ranker, options, as_path(directory))
         # What "auto" comes to depends on the data and the machine, so these are kept as given.
-        self._given: State = {"metric": metric, "memory": memory, "index": dict(index or {})}
+        self._given: State = {"scale": scale, "metric": metric, "memory": memory}
+        self._given["index"] = dict(index or {})
 
     @classmethod
     def load(cls, directory: Directory, read_only: bool = False) -> Self:
@@ -206,7 +209,13 @@ class MemoryLearner(Learner):
 
     def start(self, task: Task) -> None:
         (dim,) = task.input_shape
-        options = dataclasses.replace(self.store.options, dim=dim, metric=self._metric_in(task))
+        options = dataclasses.replace(
+            self.store.options,
+            dim=dim,
+            scale=uses_scaler(self._given["scale"], task),
+            metric=self._metric_in(task),
+            seed=self.seed or task.seed,
+        )
         ranker = self.store.ranker.for_task(task)
         log = SampleLog(dim, task.directory)
         loop = BlockLoop(ranker, options, log, expected=len(task.stream.labels))
@@ -237,7 +246,7 @@ class MemoryLearner(Learner):
 
     def cost(self) -> Cost:
         with self.store.reading() as snapshot:
-            return snapshot.loop.cost(snapshot.state)
+            return snapshot.loop.cost(snapshot.state, len(snapshot.vocabulary.names))
 
     def diagnostics(self) -> State:
         with self.store.reading() as snapshot:
@@ -252,7 +261,7 @@ class MemoryLearner(Learner):
     def _metric_in(self, task: Task) -> str:
         if self._given["metric"] != "auto":
             return self._given["metric"]
-        is_embedded = task.embedder is not None and task.embedder.parameters > 0
+        is_embedded = task.embedder is not None and task.embedder.mixes_features
         return "cosine" if is_embedded else metric_for(task.input_shape[0])
 
 

@@ -347,12 +347,10 @@ class BlockLoop:
 
     # Accounts, and the stored form.
 
-    def cost(self, state: LearnerState) -> Cost:
-        """Return the cost so far. Evicted samples do not count, though the log still has them."""
-        length = max(len(self.memory.log), 1)
-        held = min(self.options.capacity or length, length)
-        of_memory = Cost(0, 0, self.memory.stored_bytes() * held // length, state.flops)
-        return of_memory.plus(self.ranker.cost(state.ranker, self.memory.log))
+    def cost(self, state: LearnerState, classes: int) -> Cost:
+        """Return the cost so far, for that many `classes`: the ranker's, and the searches'."""
+        of_ranker = self.ranker.cost(self.options, len(self.memory.log), classes)
+        return of_ranker.plus(Cost.of(0, 0, state.flops))
 
     def diagnostics(self, state: LearnerState) -> State:
         return self.ranker.diagnostics(state.ranker) | self.memory.diagnostics()

@@ -53,6 +53,14 @@ def erase_traces(directory: Path, log: SampleLog, ids: np.ndarray) -> None:
         for identities in by_split.values():
             identities[np.isin(identities["hash"], hashes)] = (0, layout.ERASED_HASH)
         files.write_arrays(directory / layout.IMAGE_INDEX, by_split)
+        _erase_from_test(directory / layout.TEST, hashes)
+
+
+def _erase_from_test(path: Path, hashes: np.ndarray) -> None:
+    test = files.read_arrays(path) if path.exists() else {}
+    if (is_gone := np.isin(test.get("hashes", ()), hashes)).any():
+        test["paths"][is_gone], test["hashes"][is_gone] = b"", 0
+        files.write_arrays(path, test)
 
 
 def _erase_from_mistakes(directory: Path, ids: np.ndarray) -> None:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from data_pipelines.diagnostics.outliers import UsualRows, evenly_spaced, without_outliers
-from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK
+from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK, has_mixed_units
 from ocl_jax.learners.knn.options import Options
 
 _TRANSFORM_ROWS = 512
@@ -33,7 +33,7 @@ class InputTransform:
         variances = rows.var(axis=0)
         is_cosine = options.metric == "cosine"
         factors: np.ndarray | float = 1 / math.sqrt(variances.sum() or 1)
-        if options.scale and (not is_cosine or _has_mixed_units(variances)):
+        if options.scale and (not is_cosine or has_mixed_units(variances)):
             factors = 1 / np.sqrt(np.where(variances > 0, variances, np.inf) * len(variances))
         centre = rows.mean(axis=0)
         if len(inputs) > LARGEST_FITTED_AGAIN and not options.scale:
@@ -59,9 +59,3 @@ class InputTransform:
         if self.normalises:
             return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
         return points.clip(-1e3, 1e3)
-
-
-def _has_mixed_units(variances: np.ndarray) -> bool:
-    """Tell whether a few columns hold most of the variance."""
-    shares, width = variances / (variances.sum() or 1), len(variances)
-    return np.square(shares).sum() * (width / 2 if width < NARROWEST_NETWORK else 4) > 1

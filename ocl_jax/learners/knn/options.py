@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from data_pipelines.base.errors import InputError, require_choice, whole_number
+from data_pipelines.base.errors import InputError, require, require_choice, whole_number
 from ocl_jax.learners.knn.capacity import EVICTIONS
-from ocl_jax.learners.knn.defaults import metric_for
-from ocl_jax.learners.scaler import normalise
+from ocl_jax.learners.knn.defaults import NARROWEST_NETWORK, metric_for
+from ocl_jax.learners.scaler import Scale, normalise
 from ocl_jax.memory.indexes import kinds
 from ocl_jax.memory.settings import MemorySettings
 from ocl_jax.storage.plain import State
@@ -40,7 +40,7 @@ class Options:
     def checked(
         cls,
         dim: int,
-        scale: bool,
+        scale: Scale,
         memory: str,
         exact_match: bool,
         seed: int,
@@ -54,7 +54,10 @@ class Options:
         capacity = whole_number("capacity", capacity, 0)
         require_choice("metric", metric, ("auto", "cosine", "euclidean"))
         require_choice("eviction", eviction, EVICTIONS)
+        require(scale in ("auto", True, False), "scale", scale, '"auto", True or False')
         kind = kinds.resolve(memory, capacity)
+        if scale == "auto":  # with no rows to look at, only the width can tell a table
+            scale = dim < NARROWEST_NETWORK or metric == "euclidean"
         return cls(
             dim=dim,
             scale=bool(scale),
@@ -66,6 +69,10 @@ class Options:
             capacity=capacity,
             eviction=eviction,
         )
+
+    def held(self, samples: int) -> int:
+        """Return the most that are held at once, of a stream of so many `samples`."""
+        return min(samples, self.capacity or samples)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """Return the vectors to store and search for `rows`, which have passed the scaler."""

@@ -149,9 +149,9 @@ class Ranker(abc.ABC):
             return Space.unscaled(log, opening[log.alive], history.options)
         return Space(history.memory, history.vectors)
 
-    def cost(self, state: RankerState, log: SampleLog) -> Cost:
-        """Return the ranker's own cost, without that of the memory."""
-        return Cost(0, 0, 0, 0.0)
+    def cost(self, options: Options, samples: int, classes: int) -> Cost:
+        """Return what it costs to learn that many `samples` and `classes`, searching aside."""
+        return Cost.of(options.held(samples) * options.dim, 0, 0.0)
 
     def diagnostics(self, state: RankerState) -> State:
         """Return values worth logging."""

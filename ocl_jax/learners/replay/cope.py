@@ -37,9 +37,11 @@ class CoPESettings(MethodSettings):
     """`width` is the embedding's, and `inertia` is the prototypes' momentum."""
 
     section = "cope"
+    # The loss grows with the batch. This is the authors' 0.01, which had 20 rows and no momentum.
+    learning_rate: float = 2e-4
     width: Count = 100
     temperature: Positive = 0.1
-    inertia: Share = 0.99
+    inertia: Share = 0.9
 
 
 def init(network: Network, state: TrainState, task: Task, settings: StepSettings) -> TrainState:

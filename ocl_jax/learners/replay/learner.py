@@ -1,5 +1,6 @@
 """The one runner of replay methods: batching, the budget, replay, scoring and metering."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -139,8 +140,8 @@ class ReplayLearner(Learner):
     def _finish_at_end_of_stream(self) -> None:
         """Learn a short last batch, and let the method finish.
 
-        A limit may have ended the stream, and may be raised later. So checkpoints go on holding
-        the state from before this.
+        A limit may have ended the stream, and may be raised later. So checkpoints hold the state
+        from before this, with the one after it under "ended".
         """
         if self.counts["observed"] < len(self.task.stream.labels) or self._before_end:
             return
@@ -274,22 +275,25 @@ class ReplayLearner(Learner):
     def state(self) -> State:
         """Return the weights, the buffer and the counts, unless training has diverged."""
         self._check_loss()
-        if self._before_end:
-            return plain.unflatten(self._before_end)
-        return stored.packed(self.train_state, self.buffer) | {
+        now = stored.packed(self.train_state, self.buffer) | {
             "stale": self._stale,
             "counts": dict(self.counts),
             "pending": sum(map(len, self._pending)),
             "info": dict(self._logged),
+            "ended": None,
         }
+        return plain.unflatten(self._before_end) | {"ended": now} if self._before_end else now
 
     def restore(self, state: State) -> None:
         """Go on from `state`, reading the samples of an unfinished batch again."""
+        self._before_end = None
+        if state["ended"] and state["counts"]["observed"] == len(self.task.stream.labels):
+            self._before_end, state = plain.flatten(state | {"ended": None}), state["ended"]
         train_state, self.buffer = stored.unpacked(state, self.train_state, self.buffer)
         self.train_state, self._stale = devices.replicated((train_state, state["stale"]))
         self.counts = dict(state["counts"])
         self._logged = dict(state["info"])
-        self._next_replay = self._before_end = self._unchecked = None
+        self._next_replay = self._unchecked = None
         pending = np.arange(self.counts["observed"] - state["pending"], self.counts["observed"])
         self._pending = [self.task.stream.read(pending)] if len(pending) else []
         self._finish_at_end_of_stream()
@@ -298,18 +302,17 @@ class ReplayLearner(Learner):
         """Charge for every sample that may be replayed, although the buffer holds positions."""
         train, shape, counts = self.train_state, self.task.input_shape, self.counts
         parameters = count_parameters(train.params)
-        values = sum(self.buffer.slots.dtype[name].itemsize for name in self._reports)
-        extras = jax.tree.leaves(self.buffer.extras)
-        if self.method.charge_extras:
-            extras += jax.tree.leaves(train.extras)
-        memory = counts["most_stored"] * (self.architecture.sample_bytes(shape) + values)
-        memory += 4 * parameters + sum(getattr(leaf, "nbytes", 0) for leaf in extras)
+        reported = [self.buffer.slots.dtype[name].shape for name in self._reports]
+        extras = [self.buffer.extras, train.extras if self.method.charge_extras else {}]
+        numbers = counts["most_stored"] * sum(map(math.prod, reported))
+        numbers += sum(np.size(leaf) for leaf in jax.tree.leaves(extras))
+        sample_bytes = counts["most_stored"] * self.architecture.sample_bytes(shape)
         after_body = jax.tree.leaves(train.params | {"body": None})
         forward = self.network.forward_flops(shape)
         forward += 2 * sum(leaf.size for leaf in after_body if leaf.ndim == 2)
         passes = Passes(counts["updates"], counts["forwards"] + counts["observed"])
         flops = float(forward * passes.forward_equivalents)
-        return Cost(parameters, counts["updates"], memory, flops)
+        return Cost.of(parameters, counts["updates"], flops, numbers, sample_bytes)
 
     def diagnostics(self) -> State:
         """Return the latest scalars of the steps' info, and what the budget has allowed."""

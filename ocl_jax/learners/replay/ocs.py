@@ -36,7 +36,7 @@ class OCSSettings(MethodSettings):
     section = "ocs"
     share: Annotated[Share, ABOVE_ZERO] = 0.5
     affinity: float = 1000.0
-    replay_weight: float = 0.5
+    replay_weight: float = 5.0  # the authors have 0.5 on CIFAR and 10 on MNIST
 
 
 def scores(

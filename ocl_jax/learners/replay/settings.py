@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import jax
 
+from data_pipelines.base.errors import require
 from ocl_jax.learners.settings import Count, Positive, Rule, Settings, Share
 
 
@@ -19,11 +20,16 @@ class ReplaySettings(Settings):
     weight_decay: float = 1e-4
     buffer: Literal["all", "fifo", "reservoir", "ring", "cbrs", "gss", "infors"] = "all"
     capacity: Count = 40_000
-    stream: Literal["fast", "slow"] = "fast"
+    stream: Literal["unlimited", "fast", "slow"] = "unlimited"
     speed: Annotated[Positive, Rule(lambda speed: speed <= 1000, "at most 1000")] = 1.0
     gss_comparisons: Count = 10
     infors_learnability: float = 1.0
     infors_threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_used = self.speed == 1 or self.stream != "unlimited"
+        require(is_used, "replay.speed", self.speed, "1, unless replay.stream is fast")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from data_pipelines.base.errors import InputError
+from ocl_jax.learners.base import NUMBER_BYTES
 from ocl_jax.learners.training.devices import Tree
 from ocl_jax.learners.training.network import Network
 from ocl_jax.learners.training.settings import NetworkSettings
@@ -59,8 +60,7 @@ class Architecture:
         else:
             body, usual = _trainable(backbone, backbone_configs)
             weights = backbone if network.pretrained else ""
-        changes: dict[str, Any] = {"resize": 0, "filter": "", "crop": "", **(preprocessing or {})}
-        pictures = usual.adjusted(resolution=resolution, **changes)
+        pictures = usual.adjusted(resolution=resolution, **(preprocessing or {}))
         return cls(Network(body.clone(dtype=dtype), pictures, network.crop, network.flip), weights)
 
     @property
@@ -75,8 +75,8 @@ class Architecture:
         return dataclasses.replace(pictures, resolution=pictures.resize) if pictures else None
 
     def sample_bytes(self, sample_shape: tuple[int, ...]) -> int:
-        """Return the size of a stored sample: uint8 for images, float32 for features."""
-        return int(np.prod(sample_shape)) * (1 if self.inputs == "images" else 4)
+        """Return the size of a stored sample, in which a pixel takes one byte for each colour."""
+        return int(np.prod(sample_shape)) * (1 if self.inputs == "images" else NUMBER_BYTES)
 
     def first_body(self, seed: int, sample_shape: tuple[int, ...]) -> tuple[Tree, Tree]:
         """Return the body's parameters and statistics, as NumPy arrays."""

@@ -155,9 +155,6 @@ class ExactIndex(Index):
     def diagnostics(self) -> dict[str, str]:
         return {"search": "fused" if self.plan.maxima is maxima.fused else "portable"}
 
-    def stored_bytes(self) -> int:
-        return len(self.log) * (2 * self.log.dim + 8)
-
     def search_flops(self, width: int) -> float:
         return 2.0 * len(self.log) * self.log.dim
 

@@ -69,8 +69,5 @@ class GpuIndex(Index):
         self._shards, size, self.size = [], self.size, 0
         self.extend(size)
 
-    def stored_bytes(self) -> int:
-        return self.size * (2 * self.log.dim + 8)
-
     def search_flops(self, width: int) -> float:
         return 2.0 * self.size * self.log.dim

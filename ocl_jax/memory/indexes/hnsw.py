@@ -46,8 +46,5 @@ class HnswIndex(FaissIndex):
         codes.reshape(-1, storage.code_size)[is_blanked] = 0
         return True
 
-    def stored_bytes(self) -> int:
-        return self.size * (2 * self.log.dim + 8 * self.settings.hnsw_links + 20)
-
     def search_flops(self, width: int) -> float:
         return 2.0 * self.log.dim * min(self.size, width * self.settings.hnsw_links)

@@ -52,9 +52,6 @@ class Index(abc.ABC):
         return {}
 
     @abc.abstractmethod
-    def stored_bytes(self) -> int: ...
-
-    @abc.abstractmethod
     def search_flops(self, width: int) -> float:
         """Estimate the arithmetic of one query."""
 

@@ -73,10 +73,6 @@ class IvfIndex(FaissIndex):
                 packer.pack_1(zeros, lane, codes[None, -packer.block_size :])
         return True
 
-    def stored_bytes(self) -> int:
-        rotated, codes = code_shape(self.log.dim)
-        return self.size * (codes // 2 + 8) + 4 * rotated * self._lists
-
     def search_flops(self, width: int) -> float:
         rotated, codes = code_shape(self.log.dim)
         scanned = self.size * min(1, width / max(self._lists, 1))

@@ -33,8 +33,5 @@ class ScanIndex(Index):
         ids = self._ids.rows
         return neighbours.scan(queries, self._vectors.rows, ids, True, visible, k, self.metric)
 
-    def stored_bytes(self) -> int:
-        return 0
-
     def search_flops(self, width: int) -> float:
         return 2.0 * len(self._ids) * self.log.dim

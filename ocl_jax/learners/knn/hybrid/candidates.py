@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ocl_jax.learners.base import NONE, Cost, State
+from ocl_jax.learners.base import NONE, State
 from ocl_jax.learners.knn.hybrid import recency
 from ocl_jax.learners.knn.hybrid.blend import Blend
 from ocl_jax.learners.knn.hybrid.decision import (
@@ -77,10 +77,6 @@ class ClassModel(abc.ABC):
     @abc.abstractmethod
     def living_classes(self, log: SampleLog) -> np.ndarray:
         """Return the classes that have samples."""
-
-    @abc.abstractmethod
-    def cost(self, log: SampleLog) -> Cost:
-        """Return the model's own cost so far."""
 
     @abc.abstractmethod
     def to_plain(self) -> State:

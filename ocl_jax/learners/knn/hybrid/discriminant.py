@@ -21,10 +21,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ocl_jax.learners.base import NONE, Cost
+from ocl_jax.learners.base import NONE
 from ocl_jax.learners.knn.hybrid import members
 from ocl_jax.learners.knn.hybrid.candidates import (
-    CANDIDATES,
     Candidates,
     ClassModel,
     first_distinct,
@@ -40,7 +39,7 @@ from ocl_jax.memory.log import SampleLog
 from ocl_jax.storage.plain import State
 
 _MOST_SCANNED_CLASSES = 1024  # with more, only neighbours and recent labels propose candidates
-_FITTED_NEIGHBOURS = 16
+FITTED_NEIGHBOURS = 16
 _SAMPLES_PER_CHANGE = 256  # a change to a smaller share waits for the metric's next refit
 
 
@@ -65,7 +64,7 @@ class DiscriminantEvidence(NamedTuple):
         self, metric: Metric, candidates: Array, nearby: Nearby
     ) -> tuple[MemberScores, MemberScores]:
         """Score by the nearest samples, the discriminant, and the local fit as member "ridge"."""
-        is_present = nearby.is_present[:, :_FITTED_NEIGHBOURS]
+        is_present = nearby.is_present[:, :FITTED_NEIGHBOURS]
         weights = local_fit(self.queries, self.neighbours, is_present)
         scores = members.of_nearest(nearby)
         scores |= members.of_discriminant(self.distances(metric), candidates != NONE)
@@ -162,7 +161,7 @@ class Discriminant(ClassModel):
             is_own = candidates == own_classes[:, None]
             correction = LeftOut(is_own, own_sizes[:, None], own_means - log.vectors[left_out])
             counts = counts - is_own
-        neighbours = log.vectors[ids[:, :_FITTED_NEIGHBOURS]]
+        neighbours = log.vectors[ids[:, :FITTED_NEIGHBOURS]]
         evidence = DiscriminantEvidence(vectors, neighbours, means, places, correction)
         return Candidates(candidates, counts, len(self.sums.counts), evidence, self.metric)
 
@@ -200,13 +199,6 @@ class Discriminant(ClassModel):
 
     def living_classes(self, log: SampleLog) -> np.ndarray:
         return np.union1d(self.sums.seen, log.labels[log.living(self.sums.stop)])
-
-    def cost(self, log: SampleLog) -> Cost:
-        """Charge each step for rotating the query and the candidates' means, and the moments."""
-        means, square = len(self.sums.counts) * log.dim, log.dim**2
-        held = 8 * (means + len(self.lagged.counts) * log.dim) + 12 * square
-        flops = 2.0 * ((CANDIDATES + 2) * square + _FITTED_NEIGHBOURS**2 * log.dim) * len(log)
-        return Cost(means + square, 0, held + self.kept.inputs.nbytes, flops)
 
     @functools.cached_property
     def _rotated_means(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
+from ocl_jax.learners.knn.options import Options
 from ocl_jax.learners.knn.ranker import History
 from ocl_jax.learners.scaler import Scaler
 from ocl_jax.memory.log import SampleLog
@@ -35,12 +36,13 @@ class Job(NamedTuple):
 
 def is_due(history: History) -> bool:
     """Tell whether the memory has outgrown the ridge, whose step costs its size squared."""
-    return len(history.memory) >= _limit(history)
+    return len(history.memory) >= ridge_limit(history.options, len(history.log))
 
 
 def is_slow(history: History) -> bool:
     """Tell whether the hand-over is one to work ahead for."""
-    return history.options.dim > _WIDEST_QUICK and _limit(history) == _LARGEST_RIDGE
+    limit = ridge_limit(history.options, len(history.log))
+    return history.options.dim > _WIDEST_QUICK and limit == _LARGEST_RIDGE
 
 
 def kept_going(
@@ -67,10 +69,12 @@ def result(job: Job | None, build: Build, kept: RawInputs, history: History) -> 
     return job.future.result()
 
 
-def _limit(history: History) -> int:
-    """A discriminant needs several samples a dimension before it does as well as the ridge."""
-    options = history.options
-    is_evicting = 0 < options.capacity < len(history.log)
+def ridge_limit(options: Options, samples: int) -> int:
+    """Return the size at which the ridge hands over, once that many `samples` have come.
+
+    A discriminant needs several samples a dimension before it does as well as the ridge.
+    """
+    is_evicting = 0 < options.capacity < samples
     affordable = _LARGEST_EVICTING_RIDGE if is_evicting else _LARGEST_RIDGE
     return min(max(8 * options.dim, 128), affordable)
 

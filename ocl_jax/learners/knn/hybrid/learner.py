@@ -45,7 +45,7 @@ class Hybrid(MemoryLearner):
         self,
         dim: int = 256,
         k: int | str = "auto",
-        scale: bool = True,
+        scale: bool | str = "auto",
         memory: str = "auto",
         exact_match: bool = True,
         seed: int = 0,
@@ -62,7 +62,7 @@ class Hybrid(MemoryLearner):
         _check_width(options.dim)
         neighbours = _NEIGHBOURS if k == "auto" else int(checked_k(k))
         ranker = BlendRanker(neighbours, whole_number("shift", shift, 0))
-        super().__init__(ranker, options, directory, metric, memory, index)
+        super().__init__(ranker, options, directory, scale, metric, memory, index)
 
     @property
     def k(self) -> int:

@@ -10,6 +10,7 @@ from ocl_jax.learners.base import NONE, Cost, Ranking, State, Task
 from ocl_jax.learners.knn.hybrid import hand_over
 from ocl_jax.learners.knn.hybrid.blend import Blend, Prior
 from ocl_jax.learners.knn.hybrid.candidates import CANDIDATES, ScoredCandidates, score_candidates
+from ocl_jax.learners.knn.hybrid.cost import hybrid_cost
 from ocl_jax.learners.knn.hybrid.discriminant import Discriminant
 from ocl_jax.learners.knn.hybrid.examples import left_out_queries
 from ocl_jax.learners.knn.hybrid.raw_inputs import RawInputs
@@ -151,10 +152,8 @@ class BlendRanker(Ranker):
             return state.model.unscaled_space(history.log)
         return super().space(state, history)
 
-    def cost(self, state: HybridState, log: SampleLog) -> Cost:
-        weights = sum(len(blend.weights) for blend in state.blends.values())
-        example_bytes = sum(blend.scores.nbytes for blend in state.blends.values())
-        return state.model.cost(log).plus(Cost(weights, 0, example_bytes, 0.0))
+    def cost(self, options: Options, samples: int, classes: int) -> Cost:
+        return hybrid_cost(options, samples, classes)
 
     def to_plain(self, state: HybridState) -> State:
         return {

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-_SAMPLED = 1024
+SAMPLED = 1024
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -39,4 +39,4 @@ def is_sampled(ids: np.ndarray, length: np.ndarray | int) -> np.ndarray:
 
     Multiples of the golden ratio spread evenly, and fall in with no cycle of labels.
     """
-    return ids * _GOLDEN % 1 < _SAMPLED / np.maximum(length, 1)
+    return ids * _GOLDEN % 1 < SAMPLED / np.maximum(length, 1)

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from ocl_jax.learners.base import NONE, Cost
+from ocl_jax.learners.base import NONE
 from ocl_jax.learners.knn.hybrid import kernel, members
 from ocl_jax.learners.knn.hybrid.candidates import (
     CANDIDATES,
@@ -236,12 +236,6 @@ class Ridge(ClassModel):
 
     def living_classes(self, log: SampleLog) -> np.ndarray:
         return np.unique(log.labels[self.kept.ids])
-
-    def cost(self, log: SampleLog) -> Cost:
-        """Charge each step for one row of the kernel and two products with W."""
-        held, dim = self.kept.inputs.shape
-        flops = 2.0 * held * (dim + held) * (len(log) - held / 2)
-        return Cost(held * (held + 1) // 2, 0, held * (12 * dim + 4 * held), flops)
 
     def to_plain(self) -> State:
         transform = self.kept_transform and vars(self.kept_transform)

@@ -1,0 +1,60 @@
+"""What a run has cost, by one rule for every method; docs/metrics.md states it."""
+
+from typing import Any
+
+from ocl_jax.learners.base import Cost, Learner, reported
+from ocl_jax.runs.inputs import Inputs
+from ocl_jax.workdir.journal import RunProgress
+
+Counts = dict[str, Any]  # a `Cost` as `reported` gives it
+
+_SUMMED = ("parameters", "memory_bytes", "flops")
+
+
+def skipped(learner: Learner) -> int:
+    """Count the samples that a budget has kept the `learner` from learning."""
+    return learner.diagnostics().get("skipped_samples", 0)
+
+
+def of_learner(learner: Learner, samples: int) -> Counts:
+    """Return the cost of a `learner` that has been given that many `samples`.
+
+    Each that it has learned is at least one update, whether or not it takes gradients.
+    """
+    counts = reported(learner.cost())
+    if counts["updates"] is not None:
+        counts["updates"] = max(counts["updates"], samples - skipped(learner))
+    return counts
+
+
+def by_part(learner: Learner, inputs: Inputs, progress: RunProgress) -> dict[str, Counts]:
+    """Return the costs of the backbone, the embedder and the `learner`, with their seconds."""
+    backbone = embedder = Cost.of(0, 0, 0.0)
+    if learner.reads_inputs and (origin := inputs.origin):
+        backbone = Cost.of(origin.parameters, 0, float(origin.flops) * progress.position)
+    if learner.reads_inputs and (fitted := inputs.embedder):
+        flops = float(fitted.flops) + 2.0 * fitted.parameters * progress.position
+        embedder = Cost.of(fitted.parameters, fitted.updates, flops)
+    parts = {
+        "backbone": reported(backbone),
+        "embedder": reported(embedder),
+        "learner": of_learner(learner, progress.position - progress.unlearned),
+    }
+    return {part: counts | {"seconds": progress.seconds[part]} for part, counts in parts.items()}
+
+
+def total(learner: Learner, parts: dict[str, Counts], progress: RunProgress) -> Counts:
+    """Add up the `parts` of a run of `learner`; one unknown makes the total unknown.
+
+    Base initialisation's updates are counted apart, as Harun et al. do.
+    """
+    by_key = {key: [each[key] for each in parts.values()] for key in _SUMMED}
+    totals = {key: None if None in counts else sum(counts) for key, counts in by_key.items()}
+    if (updates := parts["learner"]["updates"]) is None:
+        return totals | {"updates": None, "base_updates": None}
+    base = 0
+    if len(progress.steps) > 1:
+        base = progress.steps[0]["cost"]["updates"] or 0
+        later_samples = progress.position - progress.steps[0]["position"] - skipped(learner)
+        updates = max(updates - base, later_samples)
+    return totals | {"updates": updates, "base_updates": base + parts["embedder"]["updates"]}
