@@ -19,6 +19,7 @@ _SHARED = {
     "shift": 0,
     "checkpoint.every_seconds": 600.0,
     "rwalk.period": 1,
+    "slda.pooled": False,
 }
 _BY_DATASET: dict[str, dict[str, Any]] = {
     "cglm": {"embedder.epochs": 10, "replay.batch_size": 64},

@@ -31,7 +31,10 @@ _PEER_SAMPLES = 40
 
 def _play(method: str, stream: ArrayStream, classes: int) -> float:
     """Return the online accuracy."""
-    learner, shift = registry.build(method, {"scale": True}), _SHIFT.value
+    learner, shift = (
+        registry.build(method, {"scale": True, "slda": {"pooled": False}}),
+        _SHIFT.value,
+    )
     learner.start(Task(range(classes), stream.inputs.shape[1:], stream, shift))
     samples, hits = len(stream.labels), 0
     for start in range(0, samples, _CALL):

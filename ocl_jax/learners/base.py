@@ -157,7 +157,12 @@ class Cost:
 
     @classmethod
     def of(
-        cls, parameters: int, updates: int, flops: float, numbers: int = 0, sample_bytes: int = 0
+        cls,
+        parameters: int,
+        updates: int,
+        flops: float | None = None,
+        numbers: int = 0,
+        sample_bytes: int = 0,
     ) -> "Cost":
         """Return the cost of a learner whose every stored number is charged at 4 bytes.
 

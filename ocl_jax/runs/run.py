@@ -19,6 +19,7 @@ from ocl_jax.evaluation.streams import RevealedStream
 from ocl_jax.learners import registry
 from ocl_jax.learners.base import Learner, State, Task
 from ocl_jax.learners.knn.base import MemoryLearner
+from ocl_jax.learners.replay.learner import ReplayLearner
 from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone
 from ocl_jax.runs import inputs, mistakes, plan, protocols, tensorboard
@@ -125,6 +126,8 @@ def _assemble(
     stored: Setup | None,
 ) -> tuple[Learner, Backbone | None, Setup]:
     """Make the learner and the backbone, and the setup that describes them."""
+    if isinstance(own_learner, ReplayLearner) and own_learner.settings.stream == "unlimited":
+        own_learner.settings.stream = config.replay.stream  # with no budget of its own, the run's
     resolved = plan.resolve(config, dataset, given_labels)
     with_configs = stored.began_with_configs() if stored else True
     resolved = dataclasses.replace(

@@ -251,7 +251,7 @@ _DIGEST_KEYS = {
 _DEFAULTS_BEFORE_3 = {
     **{"scale": True, "replay.stream": "fast"},
     **{"cope.learning_rate": 0.005, "cope.inertia": 0.99},
-    **{"ocs.replay_weight": 0.5, "der_pruned.open_share": 0.0},
+    **{"ocs.replay_weight": 0.5, "der_pruned.open_share": 0.0, "slda.pooled": False},
     **{"dataset.ties": "shuffled", "dataset.apostrophes": "keep"},
     **{"dataset.validation_rows": "pretrain", "pretrain_only": True, "tuning": True},
 }
@@ -288,6 +288,7 @@ def _setup_to_3(setup: Data) -> Data:
     config["preprocessing"]["normalise"] = True
     config["compare"]["columns"] = ""
     config.get("der_pruned", {})["open_share"] = 0.0
+    config.get("slda", {})["pooled"] = False
     config |= {"preset": "", "tuning": config["pretrain_only"], "validation": 0.0}
     if setup["resolved"]["data_kind"] == "features":  # no such backbone was used
         config["backbone"] = ""

@@ -128,7 +128,7 @@ def test_a_users_method_is_played_sample_by_sample_and_metered():
     expected = np.einsum("ncd,nd->nc", sums[19:-1], features[20:]).argmax(axis=1)
     assert now.classes[0, 0] == -1 and now.classes[20:, 0].tolist() == expected.tolist()
     size = CLASSES * DIM
-    assert learner.cost() == Cost(size, 0, 4 * size + CLASSES + 8, 300 * 2.0 * size)
+    assert learner.cost() == Cost(size, 0, 4 * (size + CLASSES + 1), 300 * 2.0 * size)
 
 
 @pytest.mark.slow

@@ -55,7 +55,7 @@ def plain_ncm(features, labels):
         sums[y] += x
 
 
-def plain_slda(features, labels, period):
+def plain_slda(features, labels, period, pooled):
     means, counts, covariance = np.zeros((CLASSES, DIM)), np.zeros(CLASSES), np.zeros((DIM, DIM))
 
     def scores(query):
@@ -70,6 +70,9 @@ def plain_slda(features, labels, period):
         covariance = (n * covariance + n / (n + 1) * np.outer(d, d)) / (n + 1)
         counts[y] += 1
         means[y] += d / counts[y]
+        if pooled:  # as a batch fit has it
+            residuals = features[: n + 1] - means[labels[: n + 1]]
+            covariance = residuals.T @ residuals / (n + 1)
 
 
 def test_ncm_matches_a_float64_loop():
@@ -80,11 +83,12 @@ def test_ncm_matches_a_float64_loop():
 
 @pytest.mark.parametrize("period", [1, 256])
 @pytest.mark.parametrize("offset", [0, 30])
-def test_slda_matches_a_float64_loop(period, offset):
+@pytest.mark.parametrize("pooled", [True, False])
+def test_slda_matches_a_float64_loop(period, offset, pooled):
     features, labels = stream(300)
     features += offset
-    rankings = play(build("slda", period=period), features, labels)
-    assert_ranks_like(rankings, features, labels, plain_slda(features, labels, period))
+    rankings = play(build("slda", period=period, pooled=pooled), features, labels)
+    assert_ranks_like(rankings, features, labels, plain_slda(features, labels, period, pooled))
 
 
 def test_slda_survives_huge_features():

@@ -61,7 +61,7 @@ def test_predictions_are_those_of_a_batch_fit_at_the_last_solve(name, fit):
         assert_scores(now[start:stop], fit(drawn, *learned, data.inputs[start:stop]))
         assert_scores(later[start:stop], fit(drawn, *learned, data.inputs[start + 5 : stop + 5]))
     # 16 blocks of one sample, 8 each of 2, 4, 8 and 16, and one of 32.
-    assert learner.diagnostics() == {"solves": 49}
+    assert learner.diagnostics() == {"solves": 49, "label_lag": 256}
     assert learner.cost().updates == 0
 
     # Test data gets a fit of every sample, whatever their order.

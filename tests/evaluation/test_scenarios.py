@@ -43,7 +43,7 @@ def test_delayed_accuracy_is_that_of_rivers_progressive_validation(tmp_path, del
         _multiclass = True
 
         def __init__(self):
-            self.acm = ocl_jax.ACM(20)
+            self.acm = ocl_jax.ACM(20, scale=False)
 
         def learn_one(self, x, y):
             self.acm.learn(x["x"], y)
@@ -159,7 +159,7 @@ def test_scenarios_combine_and_resume_exactly(tmp_path, config):
     whole = run(tmp_path / "whole", **config)
     for limit in (5, 61, 0):
         parts = run(tmp_path / "parts", limit=limit, **config)
-    assert list(export.rows(parts)) == list(export.rows(whole))
+    assert list(export.stream_rows(parts)) == list(export.rows(whole))
     assert parts.test.tobytes() == whole.test.tobytes()
     assert [each | {"seconds": 0} for each in parts.lines] == [
         each | {"seconds": 0} for each in whole.lines

@@ -119,7 +119,7 @@ def test_the_datas_own_tasks_are_the_steps(tmp_path):
     assert run(tmp_path / "online", **config).summary["task_ends"] == [30, 100]
     assert run(tmp_path / "iid", **config, **{"dataset.order": "iid"}).summary["task_ends"] is None
     config |= {"method": "acm", "protocol": "incremental", "dataset.order": "time"}
-    found, acm = run(tmp_path / "steps", **config).summary, ocl_jax.ACM(20)
+    found, acm = run(tmp_path / "steps", **config).summary, ocl_jax.ACM(20, scale=False)
     acm.learn(FEATURES[:130], LABELS[:130])
     hits = acm.predict(FEATURES[130:]) == LABELS[130:]
     assert found["task_ends"] == [60, 130]

@@ -1,5 +1,6 @@
 """What each released format version stored still opens, whole. See make_archive.py."""
 
+import csv
 import json
 import shutil
 import tarfile
@@ -37,6 +38,19 @@ def test_runs_keep_their_predictions_and_go_on(capsys):
         rows = capsys.readouterr().out.splitlines()
         stored = Path(f"{method}.csv").read_text().splitlines()
         assert len(rows) == 1 + 128 and rows[: len(stored)] == stored
+
+
+def test_a_finished_run_predicts_and_exports_its_test_split(capsys):
+    source = load("photos.csv", DataOptions())
+    photos = source.inputs.names(source.splits["test"])
+    for method in json.loads(Path("commands.json").read_text()):
+        assert main(["export", f"--workdir={method}", "--rows=test"]) == 0
+        exported = [
+            row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())
+        ]
+        found = ocl_jax.load_learner(method).predict(photos).tolist()
+        # Hybrid's rule for test data has changed since, and these labels are random.
+        assert len(found) == len(exported) if method == "hybrid" else found == exported, method
 
 
 def test_cached_features_are_not_extracted_again(monkeypatch):

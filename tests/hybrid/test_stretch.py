@@ -1,4 +1,4 @@
-"""The embedder that Hybrid gets from a small pretrain split, on synthetic features."""
+"""The embedder that a run gets from a small pretrain split, on synthetic features."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from sklearn.linear_model import Ridge
 
 from ocl_jax import ACM, Hybrid
 from ocl_jax.features import embedder_fitting
-from ocl_jax.learners.knn.defaults import embedder_for
 
 UNUSED = {"width": 8, "epochs": 1, "min_steps": 1, "batch_size": 2, "learning_rate": 1, "seed": 0}
 RNG = np.random.default_rng(0)
@@ -48,8 +47,3 @@ def test_the_first_samples_gain_from_it():
 
     stretched = fit(FEATURES[:-32], LABELS[:-32])(FEATURES[-32:])
     assert hits(Hybrid, stretched) >= hits(ACM, stretched) > hits(Hybrid, FEATURES[-32:])
-
-
-def test_it_is_for_a_network_with_a_small_pretrain_split():
-    cases = {(600, 0): "stretch", (600, 384): "stretch", (600, 30): "none", (5000, 0): "mlp"}
-    assert {case: embedder_for(*case) for case in cases} == cases

@@ -71,10 +71,17 @@ def test_the_compacted_network_equals_the_masked_one(body):
 
 
 def test_a_larger_sparsity_weight_stores_less_but_empties_no_layer(start):
-    learners = [start("der_pruned", sparsity_weight=w, epochs=8).learn(0) for w in (0.0, 0.2, 1e3)]
+    free = {"epochs": 8, "open_share": 0.0}
+    learners = [start("der_pruned", sparsity_weight=w, **free).learn(0) for w in (0.0, 0.2, 1e3)]
     stored = [count_parameters(learner.state()["train"][0]) for learner in learners]
     assert stored == [learner.cost().parameters for learner in learners]
     assert stored[0] > stored[1] > stored[2] == 16 + 1 + 7
+
+
+def test_no_sparsity_weight_closes_the_last_quarter_of_a_block(start):
+    trial = start("der_pruned", sparsity_weight=1e3, epochs=8)
+    trial.learn(0)
+    assert trial.state.network.body.widths == (16 // 4,)
 
 
 def test_simple_der_has_the_size_of_its_ratio_and_no_masks(start):

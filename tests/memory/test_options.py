@@ -58,7 +58,7 @@ def test_a_capacity_holds_what_its_eviction_says(eviction):
         sizes.append(len(acm))
     ids = living(acm)
     assert max(sizes) == 200 and min(sizes[40:]) == 193
-    assert acm.cost().memory_bytes == 200 * (2 * 8 + 20)
+    assert acm.cost().memory_bytes == 200 * 8 * 4
     assert (ids.min() == 1807) == (eviction == "oldest")
     assert (abs(ids.mean() - 1000) < 120) == (eviction != "oldest")
     assert (np.ptp(np.bincount(LABELS[ids])) <= 1) == (eviction == "balanced")

@@ -248,7 +248,7 @@ def test_a_copy_has_the_same_fingerprint(name, repository, case, hub_cache, capl
     overruled = {"input_size": [3, 176, 176], "interpolation": "box", "mean": [0], "std": [1]}
     write_case(case, snapshot, pretrained_cfg=overruled)
     expected = load_backbone(name, crop="auto").fingerprint
-    copy_weights(name, copy)
+    copy_weights(name, str(copy))
     shutil.rmtree(snapshot)
     assert load_backbone(str(copy), crop="auto").fingerprint == expected
     assert not any("text_model" in name for name in load_file(copy / "model.safetensors"))

@@ -22,7 +22,7 @@ PUBLISHED = {
 @pytest.mark.parametrize("method", PUBLISHED)
 def test_the_fast_stream_trains_on_and_stores_only_the_published_batches(method):
     trained = [t for t in range(20) if PUBLISHED[method](t)]
-    learner, stream = started(method, observe=160)
+    learner, stream = started(method, observe=160, stream="fast")
     assert [t for t in range(20) if learner.budget.steps(t)] == trained
     assert learner.diagnostics()["skipped_samples"] == 160 - 8 * len(trained)
     replayed = set(np.concatenate(stream.reads) // 8)
@@ -33,11 +33,23 @@ def test_the_fast_stream_trains_on_and_stores_only_the_published_batches(method)
     ("method", "speed", "steps"), [("er", 2, 10), ("er", 0.5, 20), ("mir", 0.8, 10)]
 )
 def test_the_streams_speed_scales_the_budget(method, speed, steps):
-    assert started(method, observe=160, speed=speed)[0].diagnostics()["train_steps"] == steps
+    learner, _ = started(method, observe=160, stream="fast", speed=speed)
+    assert learner.diagnostics()["train_steps"] == steps
+
+
+@pytest.mark.parametrize("method", ["er", "mir", "der_plus_plus", "gss"])
+def test_by_default_every_batch_gets_one_step(method):
+    found = started(method, observe=160)[0].diagnostics()
+    assert (found["train_steps"], found["skipped_samples"]) == (20, 0)
+
+
+def test_a_speed_that_would_do_nothing_is_refused():
+    with pytest.raises(InputError, match=r"unless replay\.stream is fast"):
+        started("er", speed=2)
 
 
 def test_a_skipped_batch_is_scored_by_the_weights_from_before_the_update():
-    learner, stream = started("rwalk", observe=16)
+    learner, stream = started("rwalk", observe=16, stream="fast")
     probe = stream.block(0, 8).unlabelled()
     before = learner.score(probe, 0).scores
     learner.observe(stream.block(16, 24))

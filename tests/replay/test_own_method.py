@@ -36,7 +36,7 @@ def test_it_learns_and_costs_what_the_built_in_does():
 
 def test_its_passes_set_the_budget_and_its_buffer_sees_the_streams_positions():
     options = {"passes": lambda new, old: replay.Passes(new + old, 6 * new)}
-    learner, stream = started(OWN, observe=40, buffer="fifo", options=options)
+    learner, stream = started(OWN, observe=40, buffer="fifo", stream="fast", options=options)
     assert learner.diagnostics()["skipped_samples"] == 16
     positions = np.r_[0:8, 16:24, 32:40]
     assert learner.buffer.slots.tolist() == list(

@@ -51,7 +51,7 @@ def test_any_policy_joins_any_loss_and_is_charged_for_its_passes():
     named, _ = started("cbrs", observe=160, capacity=21)
     joined, _ = started("er", observe=160, capacity=21, buffer="cbrs")
     assert same(flat(weights(named)), flat(weights(joined)))
-    learner, _ = started("ace", observe=64, capacity=21, buffer="gss")
+    learner, _ = started("ace", observe=64, capacity=21, buffer="gss", stream="fast")
     assert learner.complexity == (2 + 1 + 10) / 2
     # Batches 0 and 6 are trained on and scored; the second has 8 to replay and to compare with.
     assert learner.cost().updates == (8 + 8) + (16 + 8 + 8)

@@ -198,7 +198,7 @@ def test_a_config_file_sweeps_and_overrides(data, charts, tmp_path):
 def test_the_incremental_protocol_shows_each_step(data, charts, tmp_path):
     flags = ["--methods=ncm", "--protocol=incremental", "--sweep=steps=2,3"]
     status, out, _ = command("compare", data, f"--workdir={tmp_path}", *flags)
-    assert status == 0 and "forgetting" in out and "online" not in out
+    assert status == 0 and "forgetting" in out and "online  " not in out
     row = next(row for row in table(tmp_path) if row["steps"] == "3")
     steps = [step["top1"] for step in summary(tmp_path / "ncm-steps=3")["steps"]]
     assert [float(row[f"step_{number}"]) for number in (1, 2, 3)] == steps

@@ -1,5 +1,7 @@
 """The files that go into a paper, from one comparison on a synthetic stream of tasks."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -39,7 +41,28 @@ def test_seeds_give_rows_deviations_and_a_paired_test(tmp_path):
     markdown, latex = ((tmp_path / f"report_tables.{kind}").read_text() for kind in ("md", "tex"))
     assert f"| 3 seeds | {stats.ttest_rel(ours, blind).pvalue:.3f} |" in markdown
     assert rf"R\&D\_1 & \textbf{{{100 * ours.mean():.1f}}}" in latex
-    assert f"({100 * ours.std(ddof=1):.1f})" in latex
+    assert rf"$\pm${100 * ours.std(ddof=1):.1f}}}" in latex
+
+
+def test_two_seeds_give_a_deviation_and_are_too_few_to_pair(tmp_path):
+    comparison(tmp_path, {"methods": "acm,ncm", "seeds": 2, "orders": "iid"})
+    ours = [summary(tmp_path / row["workdir"]) for row in table(tmp_path, "report_runs.csv")[:2]]
+    deviation = np.std([each["online_accuracy"] for each in ours], ddof=1)
+    markdown = (tmp_path / "report_tables.md").read_text()
+    assert f"±{100 * deviation:.1f} |" in markdown and "| 20 parts |" in markdown
+
+
+def test_chosen_columns_make_one_table_which_cannot_hide_skipping(tmp_path):
+    grid = {"methods": "ncm,mir", "columns": "netscore,retention"}
+    fast = {"replay.stream": "fast", "replay.batch_size": 10, "network.widths": "8"}
+    comparison(tmp_path, grid, **fast)
+    lines = (tmp_path / "report_tables.md").read_text().splitlines()
+    heads = [re.findall(r"\w+", line) for line in lines if line.startswith("| method")]
+    assert heads == [["method", "NetScore", "retention", "skipped"]]
+    assert {row["method"]: row["skipped"] for row in table(tmp_path)} == {"ncm": "0", "mir": "60"}
+    with pytest.raises(ocl_jax.InputError, match="--columns is 'retension'"):
+        comparison(tmp_path / "typo", grid | {"columns": "retension"})
+    assert not (tmp_path / "typo").exists()
 
 
 def test_what_no_seed_can_change_is_run_once(tmp_path):

@@ -190,9 +190,9 @@ print({'jax', 'faiss', 'matplotlib', 'tensorflow_datasets', 'orbax', 'pyarrow'} 
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
-def test_tuning_sees_the_pretrain_split_alone(cli, table, summary, monkeypatch):
+def test_tuning_can_see_the_pretrain_split_alone(cli, table, summary, monkeypatch):
     monkeypatch.setattr("ocl_jax.cli.comparing._show", lambda *arguments: None)
-    tune = f"tune {table.flags} --methods=acm --sweep=k=1,64"
+    tune = f"tune {table.flags} --methods=acm --sweep=k=1,64 --config.pretrain_only=true"
     assert "Best for acm: --config.k=1\n" in cli(f"{tune} --workdir=a").out
     table.arrays["features"][100:], table.arrays["labels"][100:] = 0, 0
     np.savez("table.npz", **table.arrays)

@@ -46,6 +46,8 @@ class Method:
         cost: `(state, samples, solves) -> Cost`, after that many samples and solves.
         block: The rows that a run gives to `step`. With `solve`, blocks start at one row, and
             grow to this with an eighth of the samples learned.
+        lags: Whether a label changes no prediction until the next `solve`. A run then reports
+            `block` as its label lag, and solves afresh for test data.
     """
 
     init: Callable[[Array], Any]
@@ -56,6 +58,7 @@ class Method:
     solve: Callable[[Any], Any] | None = None
     cost: Callable[[Any, int, int], Cost] | None = None
     block: int = BLOCK
+    lags: bool = False
 
     def __iter__(self) -> Iterator[Callable[..., Any]]:
         return iter((self.init, self.update, self.predict))

@@ -4,6 +4,7 @@ Each sample x is expanded to h, which is `width` wide. The state holds G, the su
 class's sum of h. These do not depend on the samples' order, so a solve equals a batch fit.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
@@ -93,4 +94,5 @@ def method(
         flops = samples * a_sample + solves * a_solve
         return core.cost_of(state, width * (dim + classes), 0, flops)
 
-    return core.from_blocks(shape, empty, learn, score, cost, solve, period)
+    made = core.from_blocks(shape, empty, learn, score, cost, solve, period)
+    return dataclasses.replace(made, lags=True)

@@ -75,4 +75,4 @@ def randumb(
     return random_features.method((dim, classes), width, period, expand, fit)
 
 
-ENTRY = runner.entry("RanDumb", randumb, RanDumbSettings, lags=True)
+ENTRY = runner.entry("RanDumb", randumb, RanDumbSettings)

@@ -54,4 +54,4 @@ def ranpac(
     return random_features.method((dim, classes), width, period, expand, fit)
 
 
-ENTRY = runner.entry("RanPAC", ranpac, RanPACSettings, lags=True)
+ENTRY = runner.entry("RanPAC", ranpac, RanPACSettings)

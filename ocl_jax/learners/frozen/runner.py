@@ -31,13 +31,11 @@ class FunctionalLearner(Learner):
     Args:
         factory: Returns the method, given `dim` and `classes`.
         options: The factory's further arguments.
-        lags: Whether a label changes no prediction until the next solve. Test data then gets a
-            solve of its own.
     """
 
     wants_scaler = True
 
-    def __init__(self, factory: Factory, options: State, lags: bool = False) -> None:
+    def __init__(self, factory: Factory, options: State) -> None:
         @functools.cache  # copies of this learner share its compilations
         def make(dim: int, classes: int) -> Any:
             return completed(factory(dim=dim, classes=classes, **options), dim, classes)
@@ -45,7 +43,6 @@ class FunctionalLearner(Learner):
         self.factory = factory
         self.options = options
         self._make = make
-        self._lags = lags
 
     def start(self, task: Task) -> None:
         (self._dim,) = task.input_shape
@@ -69,7 +66,7 @@ class FunctionalLearner(Learner):
         return now, _ranking((top, slots) for slots, _, top in parts if shift)[: len(ahead)]
 
     def score(self, block: Block, horizon: int | None) -> Ranking:
-        solve = self._latest_model if horizon is None and self._lags else self._model
+        solve = self._latest_model if horizon is None and self._method.lags else self._model
         chunks = (block.inputs[row : row + _QUERIES] for row in range(0, len(block), _QUERIES))
         queries = (padded(each, power_of_four(len(each))) for each in chunks)
         tops = [_predict(self._method, self._latest, each, solve()) for each in queries]
@@ -91,7 +88,7 @@ class FunctionalLearner(Learner):
         return self._method.cost(self._state, self._folded + len(self._rows), self._solves)
 
     def diagnostics(self) -> State:
-        lag = {"label_lag": self._method.block} if self._lags else {}
+        lag = {"label_lag": self._method.block} if self._method.lags else {}
         return {"solves": self._solves, **lag} if self._method.solve else {}
 
     def _open_block(self, state: Any, folded: int, solves: int) -> None:
@@ -132,13 +129,13 @@ class FunctionalLearner(Learner):
         return slots, *tops
 
 
-def entry(title: str, factory: Factory, *sections: type[Settings], **how: bool) -> Entry:
-    """Return a built-in method's registry entry. `how` goes to `FunctionalLearner`."""
+def entry(title: str, factory: Factory, *sections: type[Settings]) -> Entry:
+    """Return a built-in method's registry entry."""
 
     shared = functools.cache(factory)  # so that learners of one shape share their compilations
 
     def make(settings: Settings | None = None) -> Learner:
-        return FunctionalLearner(shared, vars(settings) if settings else {}, **how)
+        return FunctionalLearner(shared, vars(settings) if settings else {})
 
     return Entry(title, make, sections, scaled=True)
 

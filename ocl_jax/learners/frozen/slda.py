@@ -1,9 +1,12 @@
 """Streaming linear discriminant analysis (Hayes and Kanan 2020).
 
-With n samples learned, and d the sample less its class's mean so far:
+With n samples learned, m of them in the sample's class, and d the sample less their mean:
 
-    covariance <- (n covariance + n / (n + 1) d d^T) / (n + 1)
+    covariance <- (n covariance + m / (m + 1) d d^T) / (n + 1)
     precision = inverse((1 - shrinkage) covariance + shrinkage I)
+
+That is the covariance pooled over the classes, in any order of the samples. The authors' estimate
+has n in place of m, and depends on the order.
 
 The best class has the mean that is nearest under the precision. With precision = R^T R, that is
 the highest (R x).(R mean) - |R mean|^2 / 2.
@@ -30,6 +33,7 @@ class SLDASettings(Settings):
     section = "slda"
     period: Period = 256
     shrinkage: Annotated[Share, ABOVE_ZERO] = 1e-4
+    pooled: bool = True
 
 
 class SLDAState(NamedTuple):
@@ -66,10 +70,13 @@ def _score(state: SLDAState, queries: Array, model: _Model) -> Array:
     return jnp.where(state.counts > 0, _discriminants(state, queries, model), -jnp.inf)
 
 
-def _learn(state: SLDAState, rows: Array, labels: Array, queries: Arrays, model: _Model) -> tuple:
+def _learn(
+    pooled: bool, state: SLDAState, rows: Array, labels: Array, queries: Arrays, model: _Model
+) -> tuple:
     moves = class_means.trace(state.sums, state.counts, rows, labels)
     is_real = labels < len(state.counts)
-    before = state.counts.sum() + is_real.cumsum() - is_real
+    of_all = state.counts.sum() + is_real.cumsum() - is_real
+    before = moves.counts - 1 if pooled else of_all
     deviations = rows - (moves.sums - rows) / jnp.maximum(moves.counts - 1, 1)[:, None]
     scatter = ((is_real * before / (before + 1))[:, None] * deviations).T @ deviations
     total = rows.sum(axis=0, dtype=jnp.float64, where=is_real[:, None])
@@ -85,6 +92,7 @@ def slda(
     *,
     shrinkage: Scalar = SLDASettings.shrinkage,
     period: int = SLDASettings.period,
+    pooled: bool = SLDASettings.pooled,
 ) -> Method:
     """Return streaming LDA. `update` only adds to sums, and `predict` inverts the covariance.
 
@@ -94,6 +102,7 @@ def slda(
         shrinkage: The identity's share of the covariance. It may be traced.
         period: In a run, the most samples between inversions; the class means are current at every
             sample. 1 is the published method.
+        pooled: False takes the authors' estimate of the covariance in place of the exact one.
     """
     SLDASettings(**core.concrete(period=period, shrinkage=shrinkage))
     if dim > _WIDEST:
@@ -111,8 +120,8 @@ def slda(
         flops = samples * (2.0 * means + 6 * square) + float(solves) * dim * (square + 2 * means)
         return core.cost_of(state, means + square, 0, flops)
 
-    solve = functools.partial(_solve, shrinkage)
-    return core.from_blocks((dim, classes), empty, _learn, _score, cost, solve, period)
+    learn, solve = functools.partial(_learn, pooled), functools.partial(_solve, shrinkage)
+    return core.from_blocks((dim, classes), empty, learn, _score, cost, solve, period)
 
 
 ENTRY = runner.entry("Streaming LDA", slda, SLDASettings)

@@ -3,8 +3,8 @@
     mask = sigmoid(s * gate), where s rises from 1 / sharpness to sharpness in every epoch
     loss = the loss of `der` + sparsity_weight * the share of the weights that the masks leave
 
-The highest gates of each block stay wide open. If all could close, batch normalisation would amplify
-what they let through, and the network would rely on channels that pruning then removes.
+The highest gates of each block stay wide open. If all could close, batch normalisation would
+amplify what they let through, and the network would rely on channels that pruning then removes.
 
 Yan et al. 2021, as `der`. They released no code for the masks, so the constants here are an
 interpretation.
