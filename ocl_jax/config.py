@@ -36,6 +36,7 @@ _CHOICES = {
     "embedder.kind": ("auto", "mlp", "pca", "stretch", "standard", "none"),
     "preprocessing.crop": ("auto", "centre", "whole"),
 }
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
 _LEAST = {
     "steps": 1,
@@ -74,6 +75,7 @@ def general_config() -> ConfigDict:
             "seed": 0,
             "limit": 0,
             "preset": "",
+            "named": _of_any_type(""),
             "protocol": "online",
             "steps": 5,
             "delay": 0,
@@ -167,13 +169,13 @@ def parse_value(config: ConfigDict, key: str, text: str) -> Any:
     if key in _AUTO_OR_NUMBER:
         return int(text) if text.isdecimal() else text
     present = dict(leaves(config)).get(key)
-    if key == "scale":
-        present = text if text == "auto" else True
+    if key == "scale":  # `checked` refuses any other text
+        return _BOOLEANS.get(text.lower(), text)
     if isinstance(present, str):
         return text
     value = _literal(text)
     if isinstance(present, bool):
-        value = {"1": True, "0": False, "t": True, "f": False}.get(text.lower(), value)
+        value = _BOOLEANS.get(text.lower(), value)
     elif isinstance(present, int | float):
         with contextlib.suppress(ValueError):
             return type(present)(text)
@@ -225,12 +227,12 @@ def update(config: ConfigDict, changes: ConfigDict | Mapping[str, Any]) -> None:
             assign(config, key, value)
 
 
-def checked(config: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
-    """Check the general keys of `config`, and return it. Its preset spares the `chosen` keys."""
+def checked(config: ConfigDict, named: Collection[str] = ()) -> ConfigDict:
+    """Check the general keys of `config`, note those that the user `named`, and return it."""
+    config.named = sorted({*config.named, *named})
     if config.preset:
         require_choice("preset", config.preset, tuple(PRESETS))
-        preset = PRESETS[config.preset]
-        replace_defaults(config, {key: preset[key] for key in preset if key not in chosen})
+        replace_defaults(config, PRESETS[config.preset], config.named)
         config.preset = ""
     values = dict(leaves(config))
     require(config.scale in ("auto", True, False), "scale", config.scale, "auto, true or false")
@@ -249,11 +251,18 @@ def checked(config: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
     return config
 
 
-def replace_defaults(config: ConfigDict, values: Mapping[str, Any]) -> None:
-    """Give these `values`, by dotted key, to those keys of `config` that have their default."""
+def as_stored(config: ConfigDict) -> dict[str, Any]:
+    """Return `config` for config.json. Which keys were named is true of one launch alone."""
+    return {key: value for key, value in config.to_dict().items() if key != "named"}
+
+
+def replace_defaults(
+    config: ConfigDict, values: Mapping[str, Any], spared: Collection[str]
+) -> None:
+    """Give these `values`, by dotted key, to keys of `config` at their default, unless `spared`."""
     present, defaults = dict(leaves(config)), dict(leaves(default_config()))
     for key, value in values.items():
-        if present[key] == defaults[key]:
+        if present[key] == defaults[key] and key not in spared:
             assign(config, key, value)
 
 

@@ -49,7 +49,7 @@ class TrainedLearner:
     def predict(self, inputs: Any) -> np.ndarray:
         """Return a label for each of the `inputs`, as the run did for its test split.
 
-        They are pictures, in any form that a `Classifier` takes, or else rows of features.
+        They are pictures, in any form that a `Classifier` or a run takes, or else rows of features.
         """
         codes = self.rank(inputs).classes[:, 0]
         return np.array(self.classes if (codes != NONE).all() else [*self.classes, None])[codes]
@@ -84,6 +84,8 @@ class TrainedLearner:
         return [names[code] for code in ranking.classes[:, 0]], ranking.scores[:, 0].tolist()
 
     def _blocks(self, given: Any) -> Iterator[Block]:
+        if self.takes_images and getattr(given, "ndim", 0) == 3 and given.shape[2] > 4:
+            given = list(given)  # grey pictures, as a run's data may hold them
         if self._encoder:
             inputs, hashes, *_ = self._encoder(given)
             for start in range(0, len(inputs), _BLOCK):

@@ -133,7 +133,7 @@ def _new_encoder(
     config: ConfigDict, features: Features | None, migrated_from: str | None
 ) -> Encoder:
     """Return an encoder with no embedder: a classifier has no pretrain split to fit one on."""
-    settings = config.to_dict()
+    settings = configs.as_stored(config)
     if settings["metric"] == "auto":
         settings["metric"] = "cosine" if features is None else metric_for(features.width)
     if settings["scale"] == "auto":

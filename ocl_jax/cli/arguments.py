@@ -132,7 +132,7 @@ def config_from(flags: argparse.Namespace) -> ConfigDict:
     texts = _texts_by_key(flags)
     for key, text in texts.items():
         configs.assign(config, key, configs.parse_value(config, key, text))
-    return configs.checked(config, chosen=texts)
+    return configs.checked(config, named=texts)
 
 
 def _texts_by_key(flags: argparse.Namespace) -> dict[str, str]:

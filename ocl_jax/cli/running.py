@@ -7,6 +7,7 @@ from typing import Any
 from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
 from ocl_jax.cli import arguments, launch
+from ocl_jax.config import scores_validation
 from ocl_jax.storage import layout
 
 _SHOWN = {
@@ -63,6 +64,8 @@ def _run(flags: argparse.Namespace) -> None:
     rows += [
         (name, f"{summary[key]:.1%}") for key, name in _SHOWN.items() if summary[key] is not None
     ]
+    if scores_validation(config):
+        rows = [(name.replace("retention", "validation"), value) for name, value in rows]
     if summary["shift"]:
         rows.append(("near-future shift", f"{summary['shift']:,}"))
     rows.append(("learner's seconds", f"{summary['seconds']:.1f}"))

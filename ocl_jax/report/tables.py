@@ -22,10 +22,11 @@ _COLUMN_NOTES = {
     "label lag": "A method with a label lag of n may score n samples before it learns them.",
     "skipped": "Skipped samples were scored, but a compute budget kept them from being learned.",
 }
-_PRETRAINED, _DEARER = "pretrained", "above offline"
+_PRETRAINED, _DEARER, _OTHER_RULE = "pretrained", "above offline", "other rule"
 _FLAG_NOTES = {
     _PRETRAINED: "starts from pretrained weights, whose training is not counted.",
     _DEARER: "makes more updates than training offline on all the data.",
+    _OTHER_RULE: "was finished by a release that counted costs otherwise. Run it again to compare.",
 }
 
 
@@ -38,6 +39,7 @@ class Figure:
     show: Callable[[float], str] = units.percent
     best: Callable[..., float] | None = max
     hidden_at: float | None = None  # the column is not shown if every series has this value
+    is_asked_for: bool = False  # then it is always shown
     missing: str = "-"  # shown for a series that has no value
     path: tuple[str | int, ...] = ()  # the place in summary.json, if `key` is not
 
@@ -107,15 +109,17 @@ def results(series: Sequence[Series], columns: Sequence[Figure] = ()) -> list[Ta
     """
     if columns:
         # Skipping is shown whether or not it was asked for, since it changes every figure.
-        shown = [dataclasses.replace(each, hidden_at=None) for each in columns]
+        shown = [dataclasses.replace(each, is_asked_for=True) for each in columns]
         shown += [] if _SKIPPED in columns else [_SKIPPED]
-        return [_with_notes(_table("Results; accuracies in %", series, shown), series)]
+        table = _with_notes(_table("Results; accuracies in %", series, shown), series)
+        has_costs = any(each in _COST or each.key.startswith("cost") for each in columns)
+        return [_with_cost_notes(table, series) if has_costs else table]
     tables = [
         _accuracy(series),
         _tasks(series),
         _steps(series),
         paired.table(series),
-        _cost(series),
+        _with_cost_notes(_table("Cost", series, _COST), series),
     ]
     return [table for table in tables if table.rows and len(table.heads) > 1]
 
@@ -279,10 +283,11 @@ def _with_notes(table: Table, series: Sequence[Series]) -> Table:
 
 def _inputs(series: Series) -> str:
     """Say what made the features of `series`, if that is known."""
-    summary = series.runs[0].summary
-    if not summary["embedder"]:
+    run = series.runs[0]
+    if not run.workdir.embedder.exists():  # it trains on the pictures
         return ""
-    parts = [f"embedder {summary['embedder']}", f"{'' if summary['scale'] else 'no '}online scaler"]
+    summary, scale = run.summary, run.resolved.scale
+    parts = [f"embedder {run.resolved.embedder}", f"{'' if scale else 'no '}online scaler"]
     if summary["backbone"]:
         parts.insert(
             0, f"{short(summary['backbone'])} at {summary['preprocessing']['resolution']} px"
@@ -322,8 +327,7 @@ def _longest(series: Sequence[Series], key: str) -> int:
     return max((len(values) for each in series for values in each.values(key)), default=0)
 
 
-def _cost(series: Sequence[Series]) -> Table:
-    table = _table("Cost", series, _COST)
+def _with_cost_notes(table: Table, series: Sequence[Series]) -> Table:
     table.notes.append("Seconds and updates are the learner's; the other costs are of all parts.")
     flags = [_flags(each, series) for each in series]
     if any(cell.text == _UNKNOWN for row in table.rows for cell in row[1:]):
@@ -342,11 +346,13 @@ def _cost(series: Sequence[Series]) -> Table:
 def _flags(one: Series, series: Sequence[Series]) -> list[str]:
     relative = _figure(one, _RELATIVE, series)
     raised = {_PRETRAINED: any(one.values("pretrained")), _DEARER: relative and relative.mean > 1}
+    rules = {rule for each in series for rule in each.values("cost_rule")}
+    raised[_OTHER_RULE] = min(one.values("cost_rule")) < max(rules)
     return [flag for flag in raised if raised[flag]]
 
 
 def _figure(one: Series, column: Figure, series: Sequence[Series]) -> Estimate | None:
-    if column in (_RELATIVE, _RELATIVE_FLOPS):
+    if column.key in (_RELATIVE.key, _RELATIVE_FLOPS.key):
         return _over_offline(one, column.key.removesuffix("_over_offline"), series)
     return one.figure(*(column.path or column.key.split(".")))
 
@@ -366,13 +372,14 @@ def _table(title: str, series: Sequence[Series], columns: Sequence[Figure]) -> T
     for column in columns:
         figures = [_figure(each, column, series) for each in series]
         means = [found.mean for found in figures if found]
-        if column.missing != _UNKNOWN and all(mean == column.hidden_at for mean in means):
+        is_wanted = column.missing == _UNKNOWN or column.is_asked_for
+        if not is_wanted and all(mean == column.hidden_at for mean in means):
             continue
         best = column.best(means) if column.best and len(set(means)) > 1 else None
         cells = []
         for each, found in zip(series, figures, strict=True):
             cell = _cell(found, column.show, column.missing)
-            mark = CLAMPED if column is _NETSCORE and is_clamped(each) else ""
+            mark = CLAMPED if column.key == _NETSCORE.key and is_clamped(each) else ""
             cells.append(
                 [Cell(cell.text + mark, cell.deviation, bool(found and found.mean == best))]
             )

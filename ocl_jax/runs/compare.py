@@ -88,6 +88,8 @@ def best_settings(runs: Mapping[Path, ConfigDict]) -> dict[str, dict[str, Any]]:
     for path, config in runs.items():
         values = dict(configs.leaves(config))
         swept = {key: values.get(key) for key, _ in configs.leaves(config.compare.sweep)}
+        if "embedder" in config.compare.sweep:  # outside the sweep, "auto" may come to another
+            swept["embedder.kind"] = Workdir(path).read_setup().resolved.embedder
         choice = json.dumps(_read_by(config.method, swept))
         online = "retention" if configs.scores_validation(config) else "online_accuracy"
         figure = online if config.protocol == "online" else "average_top1"
@@ -116,7 +118,7 @@ def _variant(
             del variant.options[name]
     for key, value in (*configs.leaves(own), *swept.items()):
         configs.assign(variant, key, value)
-    variant = configs.checked(variant)
+    variant = configs.checked(variant, [*dict(configs.leaves(own)), *swept])
     if configs.order_of(variant) != "time":  # each seed gets an ordering of its own
         variant.dataset.order_seed += seed
     configs.data_options(variant)  # checks them

@@ -8,6 +8,7 @@ from ocl_jax.workdir.journal import RunProgress
 
 Counts = dict[str, Any]  # a `Cost` as `reported` gives it
 
+RULE = 2  # raised whenever the rule changes, so that a report can tell
 _SUMMED = ("parameters", "memory_bytes", "flops")
 
 

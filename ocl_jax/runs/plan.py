@@ -13,6 +13,7 @@ from data_pipelines.stream import Dataset, Features, Split
 from ocl_jax.config import (
     data_options,
     general_config,
+    leaves,
     order_of,
     replace_defaults,
     scores_validation,
@@ -33,7 +34,8 @@ def keep_stored_choices(config: ConfigDict, stored: Setup | None) -> None:
     if not stored:
         return
     crop = stored.config["preprocessing"]["crop"]
-    replace_defaults(config, stored.resolved.defaults | {"preprocessing.crop": crop})
+    decided = [key for key, value in leaves(config) if key in config.named and value != "auto"]
+    replace_defaults(config, stored.resolved.defaults | {"preprocessing.crop": crop}, decided)
     if config.embedder.kind == stored.resolved.embedder:  # it may name what "auto" came to
         config.embedder.kind = stored.config["embedder"]["kind"]
 
@@ -121,7 +123,7 @@ def resolve(config: ConfigDict, dataset: Dataset, given: np.ndarray | None = Non
     is_measured = table is not None and defaults.needs_scaling(table, train)
     embedder = config.embedder.kind
     if embedder == "auto":
-        embedder = _embedder(config, pretrain, table is None, is_measured)
+        embedder = _embedder(config, dataset, pretrain, is_measured)
     metric = config.metric
     if metric == "auto":
         keeps_columns = table is not None and embedder in ("none", "standard")
@@ -174,14 +176,20 @@ def _with_usable_tasks(config: ConfigDict, dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, tasks=None, notes=(*dataset.notes, note))
 
 
-def _embedder(config: ConfigDict, pretrain: np.ndarray, is_images: bool, is_measured: bool) -> str:
+def _embedder(config: ConfigDict, dataset: Dataset, pretrain: np.ndarray, is_measured: bool) -> str:
     """Choose from the data alone, so that the methods of a comparison get the same inputs."""
-    if len(np.unique(pretrain)) < 2 or (is_images and config.backbone in PIXEL_BACKBONES):
+    table, backbone = dataset.inputs, config.backbone
+    if isinstance(table, Features):
+        backbone = table.origin and table.origin.backbone
+    if len(np.unique(pretrain)) < 2 or backbone in PIXEL_BACKBONES:
         return "none"
     is_untouched = config.embedder.to_dict() == general_config().embedder.to_dict()
     if not is_untouched or set(config.compare.sweep.get("embedder", ())) - {"kind"}:
         return "mlp"  # the one kind that reads all of those keys
-    return "standard" if is_measured else defaults.embedder_for(len(pretrain))
+    if not (is_measured and isinstance(table, Features)):
+        return defaults.embedder_for(len(pretrain))
+    splits = dataset.splits["pretrain"], dataset.splits["train"]
+    return "none" if defaults.outgrows(table, *splits) else "standard"
 
 
 def _with_validation_for_test(dataset: Dataset, share: float, seed: int) -> Dataset:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
 from data_pipelines.stream import Dataset, Features
-from ocl_jax.config import order_of
+from ocl_jax.config import as_stored, order_of
 from ocl_jax.distributed import accelerator, hosts, interrupts
 from ocl_jax.evaluation import loop
 from ocl_jax.evaluation.scenarios import Scenario, with_given_pretrain
@@ -127,7 +127,8 @@ def _assemble(
 ) -> tuple[Learner, Backbone | None, Setup]:
     """Make the learner and the backbone, and the setup that describes them."""
     if isinstance(own_learner, ReplayLearner) and own_learner.settings.stream == "unlimited":
-        own_learner.settings.stream = config.replay.stream  # with no budget of its own, the run's
+        budget = own_learner.settings  # with none of its own, it gets the run's
+        budget.stream, budget.speed = config.replay.stream, config.replay.speed
     resolved = plan.resolve(config, dataset, given_labels)
     with_configs = stored.began_with_configs() if stored else True
     resolved = dataclasses.replace(
@@ -137,7 +138,7 @@ def _assemble(
         source=user_code.source_of(config.method, own_learner),
         arguments={} if own_learner is None else user_code.arguments_of(own_learner),
     )
-    settings = config.to_dict()
+    settings = as_stored(config)
     learner = make_learner(settings, resolved, own_learner)
     plan.check_fit(config, dataset, learner)
     if config.capacity and "replay" in registry.find(config.method).sections:

@@ -83,6 +83,7 @@ def summarise(
         "devices": learner.devices,
         "cost": cost,
         "cost_by_part": parts,
+        "cost_rule": costs.RULE,
         "netscore": score if math.isfinite(score) else None,
         "netscore_clamped": [key for key, count in counts.items() if count == 0],
         "agreement": diagnostics.get("agreement"),

@@ -344,6 +344,7 @@ def _summary_to_3(summary: Data) -> Data:
         summary.setdefault(key, None)
     summary.setdefault("method_keys", ["options"])
     summary |= dict.fromkeys(("backbone", "preprocessing", "embedder", "scale"))  # not recorded
+    summary["cost_rule"] = 1
     summary["skipped"] = summary["learner"].get("skipped_samples", 0)
     summary["method"] = _MOVED_CLASSES.get(summary["method"], summary["method"])
     return summary

@@ -13,6 +13,9 @@ import ocl_jax
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
 from ocl_jax.cli.main import main
+from ocl_jax.report import tables
+from ocl_jax.report.series import group
+from ocl_jax.runs.results import Results
 from ocl_jax.storage.upgrade import FORMAT_VERSION
 from tests.remote.conftest import bucket, server  # noqa: F401
 
@@ -38,6 +41,23 @@ def test_runs_keep_their_predictions_and_go_on(capsys):
         rows = capsys.readouterr().out.splitlines()
         stored = Path(f"{method}.csv").read_text().splitlines()
         assert len(rows) == 1 + 128 and rows[: len(stored)] == stored
+
+
+def test_a_flag_that_names_todays_default_is_a_change(capsys):
+    command = json.loads(Path("commands.json").read_text())["er"]
+    assert main([*command, "--config.replay.stream=unlimited"]) == 2
+    assert "replay.stream was 'fast' and is 'unlimited'" in capsys.readouterr().err
+    assert main([*command, "--config.scale=auto"]) == 0
+
+
+def test_a_report_tells_an_old_run_from_a_new_one():
+    command = json.loads(Path("commands.json").read_text())["acm"]
+    assert main([*command, "--workdir=new"]) == 0
+    series = group([Results("acm"), Results("new")])
+    (table,) = tables.results(series, tables.chosen_columns(["netscore"]))
+    old, new = (" | ".join(map(str, row)) for row in table.rows)
+    assert "† | embedder " in old and ", online scaler | " in old and old.endswith("other rule")
+    assert "†" not in new and "no online scaler" in new and "other rule" not in new
 
 
 def test_a_finished_run_predicts_and_exports_its_test_split(capsys):

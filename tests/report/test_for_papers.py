@@ -53,12 +53,12 @@ def test_two_seeds_give_a_deviation_and_are_too_few_to_pair(tmp_path):
 
 
 def test_chosen_columns_make_one_table_which_cannot_hide_skipping(tmp_path):
-    grid = {"methods": "ncm,mir", "columns": "netscore,retention"}
+    grid = {"methods": "ncm,mir", "columns": "netscore,retention,forgetting"}
     fast = {"replay.stream": "fast", "replay.batch_size": 10, "network.widths": "8"}
     comparison(tmp_path, grid, **fast)
     lines = (tmp_path / "report_tables.md").read_text().splitlines()
     heads = [re.findall(r"\w+", line) for line in lines if line.startswith("| method")]
-    assert heads == [["method", "NetScore", "retention", "skipped"]]
+    assert heads == [["method", "NetScore", "retention", "forgetting", "skipped"]]
     assert {row["method"]: row["skipped"] for row in table(tmp_path)} == {"ncm": "0", "mir": "60"}
     with pytest.raises(ocl_jax.InputError, match="--columns is 'retension'"):
         comparison(tmp_path / "typo", grid | {"columns": "retension"})

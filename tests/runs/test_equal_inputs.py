@@ -35,9 +35,12 @@ def run(workdir, learner=None, **config):
     return Results(workdir)
 
 
+DENSE = synthetic(160) + RNG.normal(size=(500, 160))
 CASES = {
     "a network's": (synthetic(160), "stretch", False),
-    "a narrow network's": (synthetic(40), "stretch", False),
+    "columns of one unit": (synthetic(40) + RNG.normal(0, 2, (500, 40)), "stretch", False),
+    "units a little apart": (synthetic(40) * np.repeat([5, 1], [30, 10]), "standard", True),
+    "a faint fifth": (DENSE * np.repeat([8, 1], [128, 32]), "standard", True),
     "a few columns": (synthetic(6), "standard", True),
     "one huge column": (synthetic(160) * np.r_[1e3, np.ones(159)], "standard", True),
     "two units": (synthetic(160) * np.repeat([1e3, 1], 80), "standard", True),
@@ -54,6 +57,34 @@ def test_only_measurements_with_no_pretrain_split_get_the_online_scaler(case, me
         config = complete({"data": data(features, has_pretrain), "method": method})
         resolved = plan.resolve(config, plan.load_dataset(config))
         assert (resolved.embedder, resolved.scale) == expected
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_column_that_is_idle_in_the_pretrain_split_is_not_scaled_by_it(noise):
+    features = np.c_[synthetic(6), 1e3 * np.random.default_rng(1).normal(size=500)]
+    features[:100, -1] *= noise
+    config = complete({"data": data(features)})
+    resolved = plan.resolve(config, plan.load_dataset(config))
+    assert (resolved.embedder, resolved.scale) == ("none", True)
+
+
+def test_extracted_pixels_run_as_their_pictures_do(cli):
+    pixels = np.random.default_rng(0).integers(256, size=(500, 6, 6), dtype=np.uint8)
+    pixels[:, 0] //= 64
+    np.savez("pictures.npz", images=pixels, labels=LABELS, split=SPLIT)
+    cli("extract --data=pictures.npz --backbone=grey_pixels --resolution=6 --out=features.npz")
+    direct = run("direct", data="pictures.npz", method="ncm", backbone="grey_pixels", resolution=6)
+    extracted = run("extracted", data="features.npz", method="ncm")
+    assert direct.test["prediction"].tolist() == extracted.test["prediction"].tolist()
+    assert (extracted.resolved.embedder, extracted.resolved.scale) == ("none", False)
+    reloaded = ocl_jax.load_learner("direct").predict(pixels[400:])
+    assert reloaded.tolist() == direct.test["prediction"].tolist()
+
+
+def test_the_best_of_an_embedders_sweep_names_that_embedder(cli):
+    np.savez("a.npz", **data(synthetic(160)))
+    out = cli("tune --data=a.npz --methods=ncm --sweep=embedder.width=256 --workdir=w").out
+    assert "Best for ncm: --config.embedder.width=256 --config.embedder.kind=mlp" in out
 
 
 def test_a_sweep_of_the_mlps_settings_gets_an_mlp_at_their_defaults_too():

@@ -9,6 +9,10 @@ NARROWEST_NETWORK = 128  # fewer features than this are taken for a table's colu
 _WIDEST_EUCLIDEAN = 16
 _SMALL_PRETRAIN_SPLIT = 4096
 _ROWS_LOOKED_AT = 512
+# Columns whose spreads differ by more than this have different units. Measured on photos, a
+# transformer's features differ by about 2, and a ResNet's, which are never negative, by up to 11.
+_NARROW_RATIO, _SIGNED_RATIO, _RECTIFIED_RATIO = 2, 5, 20
+_MOST_GROWTH = 4  # of a column's spread, after the split that its scale would be taken from
 _FARTHEST_CENTRE = 5  # times the rows' own spread. Beyond it, all their cosines are nearly 1
 
 
@@ -22,16 +26,38 @@ def needs_scaling(table: Features, rows: np.ndarray) -> bool:
 
     Pixels and a network's features have one. The online scaler would only tie them to their order.
     """
-    sample = table.read(rows[evenly_spaced(len(rows), _ROWS_LOOKED_AT)]).astype(np.float64)
-    sample = without_outliers(sample, UsualRows.of(sample))
+    if table.origin:
+        return False
+    sample = _sample(table, rows)
     spreads = sample.std(axis=0)
     if table.width <= _WIDEST_EUCLIDEAN or not spreads.any():
         return table.width < NARROWEST_NETWORK
-    # A network has features that hardly ever fire, so only a table's smallest column counts.
-    share, factor = (0, 10) if table.width < NARROWEST_NETWORK else (0.25, 100)
-    has_faint_columns = spreads.max() > factor * np.quantile(spreads[spreads > 0], share)
     is_far = np.linalg.norm(sample.mean(axis=0)) > _FARTHEST_CENTRE * np.linalg.norm(spreads)
-    return bool(has_faint_columns or is_far or has_mixed_units(spreads**2))
+    return bool(is_far or _has_faint_columns(sample, spreads) or has_mixed_units(spreads**2))
+
+
+def _has_faint_columns(sample: np.ndarray, spreads: np.ndarray) -> bool:
+    varying = spreads[spreads > 0]
+    if len(spreads) < NARROWEST_NETWORK:
+        return varying.max() > _NARROW_RATIO * varying.min()
+    # Pixels at the edge and features that hardly ever fire are faint, but not by their unit.
+    is_busy = (sample != np.median(sample, axis=0)).mean(axis=0) > 0.5
+    low, high = np.quantile(spreads[is_busy], [0.02, 0.98]) if is_busy.any() else (0, 0)
+    ratio = _SIGNED_RATIO if sample.min() < 0 else _RECTIFIED_RATIO
+    return high > ratio * low or varying.max() > 100 * np.quantile(varying, 0.25)
+
+
+def outgrows(table: Features, pretrain: np.ndarray, train: np.ndarray) -> bool:
+    """Tell whether a column of `table` that is idle in the `pretrain` rows wakes in `train`."""
+    before, after = (_sample(table, rows).std(axis=0) for rows in (pretrain, train))
+    return bool((after > _MOST_GROWTH * before).any())
+
+
+def _sample(table: Features, rows: np.ndarray) -> np.ndarray:
+    """Read some usual `rows`, the same ones whatever their order."""
+    chosen = np.sort(rows)[evenly_spaced(len(rows), _ROWS_LOOKED_AT)]
+    sample = table.read(chosen).astype(np.float64)
+    return without_outliers(sample, UsualRows.of(sample))
 
 
 def has_mixed_units(variances: np.ndarray) -> bool:
