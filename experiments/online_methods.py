@@ -16,10 +16,8 @@ from ocl_jax.config import complete
 from ocl_jax.learners import registry
 
 _RATES = {
-    **dict.fromkeys(("finetune", "er", "ace", "lwf", "rwalk", "der_plus_plus"), 0.03),
-    **dict.fromkeys(("er_ring", "cbrs", "ocs", "adrep"), 0.03),
-    **dict.fromkeys(("mir", "gss", "infors", "hal", "aml", "gdumb"), 0.1),
-    **{"cope": 0.001, "clib": 0.003, "polrs": 0.3},
+    **dict.fromkeys(registry.REPLAY, 0.01),
+    **{"clib": 0.001, "cope": 0.003, "ocs": 0.003, "aml": 0.03, "gdumb": 0.03, "polrs": 0.1},
 }
 
 
