@@ -123,8 +123,14 @@ def _fit_standard(split: _StandardisedSplit) -> Embedder:
 
 
 def _fit_pca(split: _StandardisedSplit, width: int) -> Embedder:
+    """Divide each component by the root of its spread, or the first few would decide every cosine.
+
+    Full whitening would magnify noise. So would the faintest components, but for the added 0.1.
+    """
     components, mean, flops = _components(split, width)
-    return split.embedder(components, -mean @ components, flops=flops)
+    squares: Any = sum(np.square((rows - mean) @ components).sum(0) for rows in split.chunks())
+    kernel = components / (squares / (squares.mean() or 1) + 0.1) ** 0.25
+    return split.embedder(kernel, -mean @ kernel, flops=flops + 2 * split.size * kernel.size)
 
 
 def _fit_stretch(split: _StandardisedSplit, labels: np.ndarray) -> Embedder:

@@ -78,10 +78,12 @@ def test_one_sample_gives_a_projection_that_keeps_rows_apart(kind):
     assert np.linalg.matrix_rank(embeddings, rtol=1e-3) == 8
 
 
-def test_pca_equals_scikit_learns_up_to_one_scale():
+def test_pca_is_scikit_learns_half_whitened():
     features = (np.random.default_rng(0).normal(3, np.arange(1, 13), (9000, 12))).astype(np.float32)
     found = fit(features, np.zeros(9000, np.int32), "pca")(features)
     expected = PCA(8).fit_transform(features.astype(np.float64))
+    variances = expected.var(axis=0)
+    expected /= np.sqrt(np.sqrt(variances + variances.mean() / 10))
     np.testing.assert_allclose(found / found.std(), expected / expected.std(), atol=0.002)
     assert fit(features, np.zeros(9000, np.int32), "pca", width=99).width == 12
 
