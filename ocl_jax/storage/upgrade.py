@@ -250,7 +250,7 @@ _DIGEST_KEYS = {
 # A run that began with one of these goes on with it, unless its command now names another value.
 _DEFAULTS_BEFORE_3 = {
     **{"scale": True, "replay.stream": "fast"},
-    **{"cope.learning_rate": 0.005, "cope.inertia": 0.99},
+    **{"cope.learning_rate": 0.005, "cope.inertia": 0.99, "hal.trial_momentum": True},
     **{"ocs.replay_weight": 0.5, "der_pruned.open_share": 0.0, "slda.pooled": False},
     **{"dataset.ties": "shuffled", "dataset.apostrophes": "keep"},
     **{"dataset.validation_rows": "pretrain", "pretrain_only": True, "tuning": True},

@@ -55,6 +55,18 @@ def test_hal_penalises_what_a_trial_step_does_to_its_anchors():
     assert same(step_gradient(learner, incoming, replayed), plain + pull)
 
 
+def test_hals_penalty_does_not_feed_on_momentum():
+    """Or each step would push the next one farther, until training diverged."""
+    learner, stream = started_hal(24, weight=50.0, momentum=0.9)
+    w, incoming, replayed = weights(learner), stream.block(110, 118), stream.block(0, 8)
+    anchors = np.array(learner.train_state.extras["anchors"][:2])
+    drift = logits(w, anchors) - logits(stepped(w, gradient(w, incoming, replayed)), anchors)
+    _, ours = learner.train_step(*learner.step_arguments(incoming, replayed))
+    both = np.concatenate([incoming.inputs, replayed.inputs])
+    right = softmax(w, both)[np.arange(16), np.concatenate([incoming.labels, replayed.labels])]
+    assert ours["loss"] + np.log(right).mean() == pytest.approx(50 * np.mean(drift**2), rel=0.01)
+
+
 def test_hal_with_no_weight_is_er_ring():
     ours, _ = started_hal(160, weight=0.0)
     assert same(flat(weights(ours)), flat(weights(started("er_ring", observe=160, **PLAIN)[0])))

@@ -1,6 +1,6 @@
 """Hindsight anchor learning: keep the outputs steady on the inputs most likely to be forgotten.
 
-    trial = the parameters after ER's step
+    trial = the parameters after ER's step, without momentum
     loss = ER's + weight * mean (logits(anchors) - logits(anchors; trial))^2
 
 At the end of a task, a copy of the network takes a step on the buffer alone, and each class of the
@@ -39,7 +39,8 @@ class HALSettings(MethodSettings):
     """The paper's lambda is `weight`, its gamma `closeness` and its beta `inertia`.
 
     A task ends where a step of the stream does, or every `period` samples if it has no steps.
-    The latest `anchors` are kept.
+    The latest `anchors` are kept. With `trial_momentum`, the penalty feeds the momentum that it
+    grows with, and training can diverge.
     """
 
     section = "hal"
@@ -49,6 +50,7 @@ class HALSettings(MethodSettings):
     anchors: Count = 32
     ascent_steps: int = 100
     period: Count = 5000
+    trial_momentum: bool = False
 
 
 def init(network: Network, state: TrainState, task: Task, settings: StepSettings) -> TrainState:
@@ -79,7 +81,8 @@ def update(
         return losses.mean_cross_entropy(logits, batch), (stats, features)
 
     (loss, (stats, features)), gradients = jax.value_and_grad(er_loss, has_aux=True)(state.params)
-    trial = state.apply_gradients(gradients, stats, vars(settings)).params
+    momentum = settings.momentum if settings.trial_momentum else 0.0
+    trial = state.apply_gradients(gradients, stats, vars(settings) | {"momentum": momentum}).params
     _, targets = _forward(network, trial, state.stats, extras["anchors"])
 
     def anchor_loss(params: Tree) -> jax.Array:
