@@ -28,10 +28,6 @@ _WRONG_SHARE = 0.05
 _POOL, _TEST, _ROUND, _ROUNDS = 2000, 1000, 100, 3
 
 
-def _memory(features: np.ndarray, scale: bool) -> ACM | Hybrid:
-    return (ACM if _METHOD.value == "acm" else Hybrid)(features.shape[1], scale=scale)
-
-
 def audited(features: np.ndarray, labels: np.ndarray, seed: int) -> list[float]:
     """Return the AUROC of the doubt, and the precision and recall of the default list."""
     rng, classes = np.random.default_rng(seed), labels.max() + 1
@@ -50,7 +46,8 @@ def labelled(features: np.ndarray, labels: np.ndarray, seed: int, rule: str) -> 
     """Return the test accuracy after a random first round, and after each that `rule` picks."""
     order = np.random.default_rng(seed).permutation(len(labels))
     test, pool = order[:_TEST], order[_TEST : _TEST + _POOL]
-    memory, accuracies, places = _memory(features, scale=False), [], list(range(_ROUND))
+    memory = (ACM if _METHOD.value == "acm" else Hybrid)(features.shape[1], scale=False)
+    accuracies, places = [], list(range(_ROUND))
     for turn in range(_ROUNDS + 1):
         if turn and rule != "random":
             rows = features[pool]
@@ -65,16 +62,6 @@ def labelled(features: np.ndarray, labels: np.ndarray, seed: int, rule: str) -> 
     return accuracies
 
 
-def class_by_class(features: np.ndarray, labels: np.ndarray, seed: int, scale: bool) -> float:
-    """Return the accuracy after learning ten photos of each of ten classes in turn."""
-    rng, memory = np.random.default_rng(seed), _memory(features, scale)
-    classes = rng.permutation(labels.max() + 1)[:10]
-    rows = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
-    taught, test = (np.concatenate([each[part] for each in rows]) for part in np.s_[:10, 10:25])
-    memory.learn(features[taught], labels[taught])
-    return np.mean(memory.predict(features[test], horizon=None) == labels[test])
-
-
 def main(_: list[str]) -> None:
     dataset, seeds = load(_DATA.value), range(_SEEDS.value)
     assert isinstance(dataset.inputs, Images)
@@ -84,9 +71,6 @@ def main(_: list[str]) -> None:
     results = np.array([audited(features, dataset.labels, seed) for seed in seeds])
     for name, values in zip(("AUROC", "precision", "recall"), results.T, strict=True):
         print(f"audit {name:10}{values.mean():.3f}, from {values.min():.3f}", flush=True)
-    for scale in (True, False):
-        mean = np.mean([class_by_class(features, dataset.labels, seed, scale) for seed in seeds])
-        print(f"Taught class by class, with {scale=}: {mean:.1%}", flush=True)
     print("Accuracy with", *(_ROUND * (turn + 1) for turn in range(_ROUNDS + 1)), "labels:")
     for rule in ("random", "least confident", "worth_labelling"):
         means = np.mean([labelled(features, dataset.labels, seed, rule) for seed in seeds], axis=0)
