@@ -2,10 +2,12 @@
 
 import abc
 import dataclasses
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from PIL import Image
+
+if TYPE_CHECKING:  # learners of features work without Pillow
+    from PIL import Image
 
 Split = Literal["pretrain", "train", "test", "validation"]
 SPLITS: tuple[Split, ...] = ("pretrain", "train", "test")  # which every dataset has
@@ -53,10 +55,10 @@ class Images(abc.ABC):
         """
 
     @abc.abstractmethod
-    def decode(self, row: int, data: bytes, short_side: int | None = None) -> Image.Image:
+    def decode(self, row: int, data: bytes, short_side: int | None = None) -> "Image.Image":
         """Return what `open` would, given the `data` that `read` has returned for the row."""
 
-    def open(self, row: int, short_side: int | None = None) -> Image.Image:
+    def open(self, row: int, short_side: int | None = None) -> "Image.Image":
         """Return the upright RGB picture; a large JPEG may come reduced, down to `short_side`."""
         return self.decode(row, self.read(row), short_side)
 

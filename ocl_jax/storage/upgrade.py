@@ -289,6 +289,7 @@ def _setup_to_3(setup: Data) -> Data:
     config["compare"]["columns"] = ""
     config.get("der_pruned", {})["open_share"] = 0.0
     config.get("slda", {})["pooled"] = False
+    config.get("hal", {})["trial_momentum"] = True
     config |= {"preset": "", "tuning": config["pretrain_only"], "validation": 0.0}
     if setup["resolved"]["data_kind"] == "features":  # no such backbone was used
         config["backbone"] = ""

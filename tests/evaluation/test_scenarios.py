@@ -159,7 +159,7 @@ def test_scenarios_combine_and_resume_exactly(tmp_path, config):
     whole = run(tmp_path / "whole", **config)
     for limit in (5, 61, 0):
         parts = run(tmp_path / "parts", limit=limit, **config)
-    assert list(export.stream_rows(parts)) == list(export.rows(whole))
+    assert list(export.stream_rows(parts)) == list(export.stream_rows(whole))
     assert parts.test.tobytes() == whole.test.tobytes()
     assert [each | {"seconds": 0} for each in parts.lines] == [
         each | {"seconds": 0} for each in whole.lines
@@ -183,7 +183,7 @@ def test_a_memorys_ids_and_paths_are_those_of_the_labelled_photos(tmp_path):
     config = {"data": tmp_path / "photos.csv", "backbone": "pixels", "resolution": 4} | ALL
     for limit, count in ((20, 14), (0, 40)):
         results = run(tmp_path / "w", limit=limit, **config)
-        head, *rows = export.rows(results)
+        head, *rows = export.stream_rows(results)
         assert head[4:] == ["id", "path", "given_label"]
         learned = [row for row in rows[:count] if row[6] is not None]
         assert [row for row in rows if row[4] is not None] == learned

@@ -23,7 +23,7 @@ CASES = [
 IMPROVED = [("memories", "hybrid"), ("incremental", "hybrid_base")]
 # What a new run must ask for, by the changelog. A stopped one must resume without being told.
 FORMER_DEFAULTS = {
-    **{"scale": True, "replay.stream": "fast", "cope.inertia": 0.99},
+    **{"scale": True, "replay.stream": "fast", "cope.inertia": 0.99, "hal.trial_momentum": True},
     **{"ocs.replay_weight": 0.5, "der_pruned.open_share": 0.0, "slda.pooled": False},
 }
 ESTIMATED_ANEW = ("hybrid", "hybrid_base", "arf")  # their FLOPs

@@ -71,7 +71,7 @@ def bucket(server, tmp_path, monkeypatch):
 def cli(capsys, monkeypatch):
     """Run a command in this process. Its report is one line, since reports have their own tests."""
 
-    def write_report(runs, folder, failures=None):
+    def write_report(runs, folder, *options):
         (folder / "report.html").write_text('<meta name="generator" content="ocl-jax">')
 
     monkeypatch.setattr("ocl_jax.report.page.write_report", write_report)

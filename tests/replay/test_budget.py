@@ -137,7 +137,7 @@ def test_bad_settings_are_named(settings, message):
 
 def test_the_grocery_comparison_has_a_tuned_rate_for_every_method_and_none_is_refused():
     config = online_methods.get_config()
-    assert set(REPLAY) < set(config.compare.methods.split(","))
+    assert set(REPLAY) < set(config.compare.methods)
     for method in REPLAY:
         assert config[method].learning_rate in (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
         registry.build(method, config.to_dict() | {"data_kind": "features"})

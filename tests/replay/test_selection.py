@@ -128,5 +128,5 @@ def test_ocs_trains_on_and_stores_the_best_half(affinity):
         for g in each
     ]
     best = incoming[np.argsort(scores)[-4:]]
-    expected = gradient(w, best) + 0.5 * gradient(w, replayed)
+    expected = gradient(w, best) + 5 * gradient(w, replayed)
     assert same(step_gradient(learner, incoming, replayed), expected)

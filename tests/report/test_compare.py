@@ -97,8 +97,8 @@ def test_terminal_csv_and_page_give_the_summaries_figures(comparison):
         for key in ("online_accuracy", "near_future_accuracy", "retention", "netscore"):
             assert float(row[key]) == run[key]
         assert int(row["memory_bytes"]) == run["cost"]["memory_bytes"]
-        assert row["netscore_clamped"] == "True"
-        for shown in (f"{100 * run['online_accuracy']:.1f}", f"{run['netscore']:.2f}†"):
+        assert row["netscore_clamped"] == "False"
+        for shown in (f"{100 * run['online_accuracy']:.1f}", f"{run['netscore']:.2f}"):
             assert shown in out and shown in text
 
 

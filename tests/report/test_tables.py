@@ -12,7 +12,7 @@ class Summary(dict):
 
 
 def series(method, steps, updates, **more):
-    summary = Summary(cost=Summary(updates=updates), **more)
+    summary = Summary(cost=Summary(updates=updates), cost_rule=2, **more)
     return Series(method, {"steps": steps}, [SimpleNamespace(summary=summary)])
 
 
