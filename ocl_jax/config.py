@@ -14,6 +14,7 @@ from data_pipelines.base.errors import InputError, require, require_choice
 from data_pipelines.io import urls
 from data_pipelines.options import DataOptions
 from data_pipelines.readers.in_memory import as_source
+from ocl_jax.features.adaptation.settings import AdaptationSettings
 from ocl_jax.learners import registry
 from ocl_jax.memory.settings import MemorySettings
 
@@ -31,6 +32,7 @@ _CHOICES = {
     "protocol": ("online", "incremental"),
     "remember": ("stream", "all"),
     "precision": ("auto", "float32", "half"),
+    "adapt": ("none", "first", "doubling"),
     "metric": ("auto", "cosine", "euclidean"),
     "eviction": ("oldest", "reservoir", "balanced"),
     "embedder.kind": ("auto", "mlp", "pca", "stretch", "standard", "none"),
@@ -91,6 +93,8 @@ def general_config() -> ConfigDict:
             "resolution": 0,
             "preprocessing": {"resize": 0, "filter": "", "crop": "auto", "normalise": True},
             "precision": "auto",
+            "adapt": "none",
+            "adaptation": AdaptationSettings.defaults(),
             "deterministic": True,
             "cache_dir": "",
             "embedder": {
@@ -246,6 +250,7 @@ def checked(config: ConfigDict, named: Collection[str] = ()) -> ConfigDict:
         require(is_number or values[key] == "auto", key, values[key], "auto or a whole number")
     if config.protocol == "incremental":
         config.dataset.order = order_of(config)
+    AdaptationSettings.from_dict(config.adaptation)
     urls.refuse(config.backbone, "--backbone")
     _check_scenario(config)
     return config

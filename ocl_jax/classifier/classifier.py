@@ -19,10 +19,12 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError, whole_number
 from data_pipelines.io import urls
 from data_pipelines.stream import Dataset
 from ocl_jax.classifier import (
+    adapting,
     auditing,
     creation,
     datasets,
@@ -42,7 +44,7 @@ from ocl_jax.classifier.picture_store import PictureStore
 from ocl_jax.classifier.pictures import Pictures
 from ocl_jax.classifier.predictions import Prediction, Sample
 from ocl_jax.classifier.readings import Readings
-from ocl_jax.config import data_options
+from ocl_jax.config import data_options, general_config
 from ocl_jax.distributed import interrupts
 from ocl_jax.features import feature_cache
 from ocl_jax.learners.knn.base import Directory, as_path
@@ -50,7 +52,6 @@ from ocl_jax.learners.knn.store import Store
 from ocl_jax.learners.knn.vocabulary import Label, Vocabulary
 from ocl_jax.storage import layout, mirror
 from ocl_jax.storage.plain import State
-from ocl_jax.workdir.journal import SafePoints
 from ocl_jax.workdir.workdir import Workdir
 
 
@@ -198,6 +199,17 @@ class Classifier:
     def accuracy(self) -> float | None:
         """The share of new pictures that were predicted rightly just before `learn` took them."""
         return self.score.accuracy
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether its backbone has an adapter."""
+        return self._encoder.adapter is not None
+
+    @property
+    def trial(self) -> adapting.Trial | None:
+        """If `adapt` made it: the accuracy on held-out photos, `before` and `after`."""
+        stored = self._encoder.setup.resolved.trial
+        return adapting.Trial(**stored) if stored else None
 
     def classes(self) -> dict[Label, int]:
         """Return the number of samples for each label that has any, in the labels' order."""
@@ -380,10 +392,12 @@ class Classifier:
     def forget(self, ids: ArrayLike) -> None:
         """Remove the samples with these `ids`, and their copies, from every later prediction.
 
-        The next `save` erases them from the directory and from the feature cache.
+        The next `save` erases them from the directory and from the feature cache. An adapter that
+        was trained on them keeps a trace, until `adapt` makes a new classifier.
         """
         with self._store.transaction() as snapshot:
             given = self._store.checked_ids(ids)
+            self._warn_of_trace(snapshot.log.hashes[given])
             self._store.forget(teaching.with_copies(snapshot.log, given))
 
     def drop_cached_features(self) -> None:
@@ -431,17 +445,73 @@ class Classifier:
             overwrite: Let this one win over what was decided in the new one.
             skip_missing: Leave out the samples whose pictures are gone, instead of refusing.
         """
-        if not self.takes_images:
-            raise InputError(f"{config.workdir} holds features, which no backbone can embed again.")
-        if config.data:
-            self._finder.look_in(config.data, data_options(config))
-        job = migration.Migration(self._store, self._finder, skip_missing)
-        new = Classifier(job.target(self._encoder.setup, to, chosen))
+        job, target = self._migration(config, skip_missing), Workdir.open(to)
+        if not job.is_begun_in(target):
+            setup, adapter = self._encoder.setup, self._encoder.adapter
+            if adapter and not migration.keeps_adapter(setup, chosen):
+                logging.warning("The adapter does not fit these settings. Adapt %s afterwards.", to)
+                adapter = None
+            settings = migration.carried_over(setup, chosen)
+            creation.create(target, settings, adapter=adapter, migrated_from=job.origin)
+        new = Classifier(target.path)
         new.refuse_other_settings(chosen)
         if keep_pictures or self.keeps_pictures:
             new.keep_pictures()
-        with new._long_job("migrate", len(job), config) as did:
-            return new, job.apply(new._store, new._pictures, new.encode, overwrite, did)
+        return new, new._take_in(job, config, overwrite)
+
+    def adapt(self, to: Directory, data: str = "", skip_missing: bool = False) -> Classifier:
+        """Return a new classifier whose backbone is adapted to the photos of this one.
+
+        It stays frozen unless held-out photos gain; see `trial`. This one is not changed, and may
+        be used meanwhile. Repeating the call resumes it, or carries over what has changed since.
+
+        Args:
+            to: The new classifier's directory.
+            data: Where the photos are now, if they have moved.
+            skip_missing: Leave out the samples whose pictures are gone, instead of refusing.
+        """
+        config = general_config()
+        config.data = os.fspath(data)
+        new, (_, left_out) = self.adapt_as(to, config, skip_missing)
+        logging.info("%s", new.trial)
+        if left_out:
+            logging.warning("%d samples are left out, as their pictures are gone.", len(left_out))
+        return new
+
+    def adapt_as(
+        self, to: Directory, config: ConfigDict, skip_missing: bool
+    ) -> tuple[Classifier, migration.Migrated]:
+        """Do `adapt` as the command does, with the arguments and the result of `migrate`."""
+        job, target = self._migration(config, skip_missing), Workdir.open(to)
+        if not job.is_begun_in(target):
+            adapting.create(job, self._encoder, target, config.checkpoint.every_seconds)
+        new = Classifier(target.path)
+        if not new.trial:
+            raise InputError(f"{to} was made by `migrate`. Give --to a new directory.")
+        atomic.remove(target.path / layout.ADAPTING)
+        if self.keeps_pictures:
+            new.keep_pictures()
+        # The first pass is long. The second takes in what this one was told during the first.
+        counts = new._take_in(job.again(), config).counts
+        latest = new._take_in(job.again(), config)
+        with new._store.reading() as snapshot:
+            new._warn_of_trace(Readings.of(snapshot).absent(snapshot))
+        return new, latest._replace(counts=latest.counts + counts)
+
+    def _migration(self, config: ConfigDict, skip_missing: bool) -> migration.Migration:
+        if not self.takes_images:
+            raise InputError(
+                "This classifier holds features, and no pictures that a backbone could embed again."
+            )
+        if config.data:
+            self._finder.look_in(config.data, data_options(config))
+        return migration.Migration(self._store, self._finder, skip_missing)
+
+    def _take_in(
+        self, job: migration.Migration, config: ConfigDict, overwrite: bool = False
+    ) -> migration.Migrated:
+        with self._long_job("migrate", len(job), config) as did:
+            return job.apply(self._store, self._pictures, self.encode, overwrite, did)
 
     # Saving.
 
@@ -492,6 +562,8 @@ class Classifier:
 
     def refresh(self) -> None:
         """Take in what another writer has saved since this object was opened or refreshed."""
+        if (own := self._store.directory) and own.checkpoints.newest() != self.checkpoint:
+            creation.refuse_while_adapting(Workdir(own.path), self._encoder.setup)
         self._store.refresh()
 
     def __enter__(self) -> Self:
@@ -548,6 +620,15 @@ class Classifier:
         for cache_dir in {"", self._encoder.cache_dir(""), *noted}:
             feature_cache.drop_features(cache_dir, hashes)
 
+    def _warn_of_trace(self, forgotten: np.ndarray) -> None:
+        adapter = self._encoder.adapter
+        if adapter and (seen := int(np.isin(adapter.photos, forgotten).sum())):
+            logging.warning(
+                "The adapter was trained on %d of the forgotten photos, and keeps a trace of them. "
+                "To remove it, adapt this classifier into a new directory, and delete this one.",
+                seen,
+            )
+
     def _check_labels(self, labels: ArrayLike) -> None:
         with self._store.reading() as snapshot:
             lookup.check_new_labels(snapshot.vocabulary, labels)
@@ -568,7 +649,7 @@ class Classifier:
         Yields a function to call with the number of samples, each time that some are done.
         """
         with interrupts.deferred(), self, tqdm(desc=name, total=samples, unit=" samples") as bar:
-            safe_point = SafePoints(self.save, config.checkpoint.every_seconds)
+            safe_point = interrupts.SafePoints(self.save, config.checkpoint.every_seconds)
 
             def did(count: int) -> None:
                 bar.update(count)

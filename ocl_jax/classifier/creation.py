@@ -17,6 +17,7 @@ from ocl_jax.learners.knn.acm import ACM
 from ocl_jax.learners.knn.base import CONFIG_KEYS, MemoryLearner
 from ocl_jax.learners.knn.defaults import metric_for, needs_scaling
 from ocl_jax.learners.knn.hybrid.learner import Hybrid
+from ocl_jax.models.adapters import Adapter
 from ocl_jax.models.pretrained import lasting_name
 from ocl_jax.workdir.setup import Resolved, Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
@@ -32,7 +33,8 @@ def create(
     chosen: dict[str, Any],
     keep_pictures: bool = False,
     dataset: Dataset | None = None,
-    migrated_from: str | None = None,
+    adapter: Adapter | None = None,
+    **descent: Any,
 ) -> Encoder:
     """Save an empty classifier in `workdir`, and return its encoder.
 
@@ -41,7 +43,8 @@ def create(
         chosen: By config key, the settings that differ from the defaults.
         keep_pictures: Whether it keeps the pictures that it is taught.
         dataset: If it holds features, the classifier takes such rows instead of pictures.
-        migrated_from: The directory of the classifier whose samples it is to get, if any.
+        adapter: For its backbone.
+        **descent: If it is to get another's samples, the fields of `Resolved` that say so.
     """
     config = configs.general_config()
     defaults = {"method": "hybrid", "backbone": BACKBONE}
@@ -52,13 +55,13 @@ def create(
     if configs.checked(config).method not in LEARNERS:
         methods = " or ".join(LEARNERS)
         raise InputError(f"A classifier's method is {methods}, not {config.method!r}.")
-    _refuse_if_used(workdir)
+    refuse_if_used(workdir)
     features = dataset.inputs if dataset and isinstance(dataset.inputs, Features) else None
     if config.scale == "auto" and dataset and features:
         config.scale = needs_scaling(features, dataset.splits["train"]) or "auto"
     if features is not None:
         _refuse_backbone_settings(chosen | ({"keep_pictures": True} if keep_pictures else {}))
-    encoder = _new_encoder(config, features, migrated_from)
+    encoder = _new_encoder(config, features, adapter, descent)
     arguments = {key: encoder.setup.config[key] for key in CONFIG_KEYS}
     learner: MemoryLearner = LEARNERS[config.method](
         dim=encoder.embedder.width, directory=workdir.path, **arguments
@@ -95,6 +98,18 @@ def refuse_unless_classifier(workdir: Workdir) -> None:
             f"The run in {workdir.path} used {setup.config['method']}, which keeps no memory "
             "to teach or serve. Run --method=acm or --method=hybrid, or use load_learner."
         )
+    refuse_while_adapting(workdir, setup)
+
+
+def refuse_while_adapting(workdir: Workdir, setup: Setup) -> None:
+    """Refuse a run whose memory may be, or may become, that of another adapter than `setup`'s."""
+    if setup.config["adapt"] == "none" or not (progress := workdir.read_state().get("progress")):
+        return
+    if not progress["summary"] or workdir.read_setup().resolved.adapter != setup.resolved.adapter:
+        raise InputError(
+            f"The run in {workdir.path} adapts its backbone, which replaces its memory. Open it "
+            "once it has finished."
+        )
 
 
 def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[str, Any]) -> None:
@@ -130,7 +145,7 @@ def _refuse_backbone_settings(chosen: dict[str, Any]) -> None:
 
 
 def _new_encoder(
-    config: ConfigDict, features: Features | None, migrated_from: str | None
+    config: ConfigDict, features: Features | None, adapter: Adapter | None, descent: dict[str, Any]
 ) -> Encoder:
     """Return an encoder with no embedder: a classifier has no pretrain split to fit one on."""
     settings = configs.as_stored(config)
@@ -142,7 +157,8 @@ def _new_encoder(
         data_kind="images",
         metric=settings["metric"],
         scale=settings["scale"],
-        migrated_from=migrated_from,
+        adapter=adapter.digest if adapter else None,
+        **descent,
     )
     if features is not None:
         columns = list(features.columns)
@@ -152,12 +168,13 @@ def _new_encoder(
     backbone = backbone_of(config, config.precision)
     settings["backbone"] = lasting_name(config.backbone)
     resolved = resolved.with_backbone(config.backbone, backbone)
-    encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width))
-    encoder.backbone = backbone
+    encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width), adapter)
+    if not adapter:
+        encoder.backbone = backbone
     return encoder
 
 
-def _refuse_if_used(workdir: Workdir) -> None:
+def refuse_if_used(workdir: Workdir) -> None:
     """Refuse a directory that holds anything but a creation that stopped before its checkpoint."""
     workdir.refuse_to_overwrite()
     is_a_run = workdir.config.exists() and workdir.read_setup().data

@@ -18,20 +18,30 @@ from ocl_jax.features.embedder import Embedder
 from ocl_jax.learners.knn.options import checked_features
 from ocl_jax.memory.hashes import hash_rows
 from ocl_jax.models import pretrained
-from ocl_jax.models.backbone import Backbone
+from ocl_jax.models.adapters import Adapter
+from ocl_jax.models.backbone import Backbone, NetworkBackbone
 from ocl_jax.storage import files, layout
 from ocl_jax.storage.plain import State
 from ocl_jax.workdir.setup import Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
 
-SPARE = "encoder"  # in a snapshot's metadata: config.json and the embedder, should those be damaged
+SPARE = (
+    "encoder"  # in a snapshot's metadata: a copy of the encoder's files, should those be damaged
+)
 
 
 class Encoder:
-    """The backbone that `setup` names, or its copy in `workdir`, and the `embedder`."""
+    """The backbone that `setup` names, or its copy in `workdir`; any `adapter`; the `embedder`."""
 
-    def __init__(self, setup: Setup, embedder: Embedder, workdir: Path | None = None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        embedder: Embedder,
+        adapter: Adapter | None = None,
+        workdir: Path | None = None,
+    ) -> None:
         self.setup = setup
+        self.adapter = adapter
         self.embedder = embedder
         self._workdir = workdir
         self._latest = np.empty(0), np.empty(0)  # pixels, and their features
@@ -41,7 +51,7 @@ class Encoder:
         """Return the encoder that is stored in `workdir`."""
         setup = workdir.read_setup()
         embedder = Embedder.from_arrays(files.read_arrays(workdir.embedder))
-        return cls(setup, embedder, workdir.path)
+        return cls(setup, embedder, workdir.read_adapter(setup.resolved.adapter), workdir.path)
 
     @classmethod
     def from_spare_copy(cls, workdir: Workdir, checkpoint: State) -> "Encoder | None":
@@ -49,18 +59,23 @@ class Encoder:
         if not (spare := checkpoint.get(SPARE)):
             return None
         setup = Setup.parse(spare["setup"].encode(), workdir.config)
-        return cls(setup, Embedder.from_arrays(spare["embedder"]), workdir.path)
+        adapter = Adapter.from_bytes(spare["adapter"].tobytes()) if "adapter" in spare else None
+        return cls(setup, Embedder.from_arrays(spare["embedder"]), adapter, workdir.path)
 
     def spare_copy(self, workdir: Workdir) -> State:
         """Return the metadata that holds this encoder, as it was written to `workdir`."""
-        setup = workdir.config.read_text("utf-8")
-        return {SPARE: {"setup": setup, "embedder": self.embedder.to_arrays()}}
+        spare: State = {"setup": workdir.config.read_text("utf-8")}
+        spare["embedder"] = self.embedder.to_arrays()
+        if self.adapter:
+            spare["adapter"] = np.frombuffer(self.adapter.to_bytes(), np.uint8)
+        return {SPARE: spare}
 
     def write(self, workdir: Workdir) -> None:
         """Store all but the backbone's weights in `workdir`."""
         workdir.refuse_to_overwrite()
         self.setup.write(workdir.config)
         files.write_arrays(workdir.embedder, self.embedder.to_arrays())
+        workdir.write_adapter(self.adapter)
 
     def write_weights(self, workdir: Workdir) -> None:
         """Store the backbone's weights in `workdir`, if it has any and they are not there yet."""
@@ -84,7 +99,8 @@ class Encoder:
             raise files.DamagedError(folder, "it no longer gives the same backbone") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.setup, self.embedder, self._workdir)  # it loads the backbone again
+        # It loads the backbone again.
+        return Encoder, (self.setup, self.embedder, self.adapter, self._workdir)
 
     @property
     def takes_images(self) -> bool:
@@ -93,8 +109,9 @@ class Encoder:
 
     @functools.cached_property
     def backbone(self) -> Backbone:
-        """The frozen network, which is loaded on first use."""
-        return self._checked_backbone(*self._backbone_source())
+        """The network, with any adapter merged in. It is loaded on first use."""
+        frozen = self._checked_backbone(*self._backbone_source())
+        return frozen.with_adapter(self.adapter) if isinstance(frozen, NetworkBackbone) else frozen
 
     @functools.cached_property
     def unrelated(self) -> np.ndarray | None:

@@ -1,8 +1,8 @@
 """The parts of `Classifier.migrate`, which teaches a classifier's samples afresh to a new one."""
 
 import collections
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,39 +39,54 @@ class Migration:
         old: The memory that is migrated.
         finder: Its own.
         skip_missing: Leave out a sample whose picture is gone. Otherwise that is refused.
+
+    Attributes:
+        origin: The old memory's directory.
+        length: The number of ids that it has given out.
+        hashes: Of its samples, each once. A place is an index into this.
+        codes: Their classes.
     """
 
     def __init__(self, old: Store, finder: PictureFinder, skip_missing: bool) -> None:
         self._old, self._finder, self._skip_missing = old, finder, skip_missing
+        assert old.directory
+        self.origin = str(old.directory.path)
         self._has_picture: dict[int, bool] = {}
         with old.reading() as snapshot:
             living = snapshot.log.living(0)
             self._ids = living[teaching.last_of_each(snapshot.log.hashes[living])]
-            self._hashes = snapshot.log.hashes[self._ids]
+            self.hashes = snapshot.log.hashes[self._ids]
+            self.codes = snapshot.log.labels[self._ids]
             self._samples = samples_of(snapshot, self._ids)
             self._is_confirmed = auditing.is_confirmed(snapshot, self._ids)
-            self._length = len(snapshot.log)
+            self.length = len(snapshot.log)
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def target(self, setup: Setup, place: str, chosen: dict[str, Any]) -> Path:
-        """Return the folder of the classifier at `place`, first creating it if it is new.
+    def again(self) -> "Migration":
+        """Return the migration of what the old memory holds by now."""
+        self._old.refresh()
+        return Migration(self._old, self._finder, self._skip_missing)
 
-        Args:
-            setup: The settings of the old one, which the new one takes over.
-            place: A new directory, or that of an earlier migration of this memory.
-            chosen: The settings in which the new one differs.
-        """
-        assert self._old.directory
-        origin = str(self._old.directory.path)
-        target = Workdir.open(place)
+    def is_begun_in(self, target: Workdir) -> bool:
+        """Tell whether `target` holds an earlier migration of this memory. Else it must be new."""
         if not target.checkpoints.newest():
+            creation.refuse_if_used(target)
             self._lacking_pictures(np.ones(len(self), bool))
-            creation.create(target, _carried_over(setup, chosen) | chosen, migrated_from=origin)
-        if target.read_setup().resolved.migrated_from != origin:
+            return False
+        if target.read_setup().resolved.migrated_from != self.origin:
             raise InputError(f"{target.path} holds another classifier. Give --to a new directory.")
-        return target.path
+        return True
+
+    def places_with_pictures(self, below: int) -> np.ndarray:
+        """Return the places of the samples that have a picture, and an id `below` this."""
+        is_wanted = self._ids < below
+        return np.flatnonzero(is_wanted & ~self._lacking_pictures(is_wanted))
+
+    def picture_at(self, place: int) -> bytes | None:
+        """Return the picture of the sample at a `place`, if it can be found."""
+        return self._finder.picture_of(int(self._ids[place]))
 
     def apply(
         self,
@@ -92,10 +107,10 @@ class Migration:
         """
         with new.reading() as snapshot:
             record = Readings.of(snapshot)
-        samples_read = self._length if record.samples_migrated is None else record.samples_migrated
+        samples_read = self.length if record.samples_migrated is None else record.samples_migrated
         labels = np.array([sample.label for sample in self._samples], object)
         is_fresh = self._ids >= samples_read
-        job = Import(new, pictures, readings.MIGRATION, self._hashes, labels, overwrite, is_fresh)
+        job = Import(new, pictures, readings.MIGRATION, self.hashes, labels, overwrite, is_fresh)
         is_gone = self._lacking_pictures(job.is_wanted)
 
         teaching.note(new, "sources", self._finder.sources())
@@ -103,16 +118,18 @@ class Migration:
         self._carry_decisions(new, samples_read, 0 if overwrite else record.forgettings_migrated)
         job.counts["forgotten"] = before - len(new)
 
-        def encoded(places: np.ndarray) -> Encoded:
+        def encoded(files: dict[int, bytes], places: np.ndarray) -> Encoded:
             paths = [self._samples[place].path for place in places]
             # A kept picture lacks its metadata, so its bytes no longer give the sample's hash.
-            found = encode(list(self._pictures_at(places)))
-            return found._replace(hashes=self._hashes[places], paths=paths)
+            found = encode([files[place] for place in places])
+            return found._replace(hashes=self.hashes[places], paths=paths)
 
         for start in range(0, len(self), _BLOCK):
             block = np.arange(start, min(start + _BLOCK, len(self)))
+            files = self._pictures_at(block[job.is_wanted[block] & ~is_gone[block]])
+            places = block[~job.is_wanted[block] | np.isin(block, list(files))]
             with new.transaction():
-                job.apply(block[~is_gone[block]], encoded, self._picture_at)
+                job.apply(places, functools.partial(encoded, files), self.picture_at)
                 _note_progress(new, int(self._ids[block[-1]]) + 1)
             did(len(block))
         job.finish()
@@ -127,7 +144,7 @@ class Migration:
             new.forget(np.flatnonzero(np.isin(target.log.hashes, lately) & target.log.alive))
             marks = np.union1d(old.log.hashes[requested], theirs.marks)
             record = Readings.of(target)._replace(
-                marks=np.setdiff1d(marks, np.append(self._hashes, np.uint64(0))),
+                marks=np.setdiff1d(marks, np.append(self.hashes, np.uint64(0))),
                 renamed=[list(pair) for pair in theirs.present_names(old).items()],
                 names_inherited=theirs.names_read(),
                 samples_migrated=samples_read,
@@ -138,7 +155,7 @@ class Migration:
 
     def _carry_confirmations(self, new: Store, labels: np.ndarray) -> None:
         with new.transaction() as target:
-            ids = target.memory.find_copies(self._hashes[self._is_confirmed])
+            ids = target.memory.find_copies(self.hashes[self._is_confirmed])
             ids, labels = ids[ids >= 0], labels[self._is_confirmed][ids >= 0]
             if len(ids := ids[target.labels_of(ids) == labels]):
                 auditing.confirm(new, ids, is_right=True)
@@ -148,7 +165,7 @@ class Migration:
         is_gone = np.zeros(len(self), bool)
         for place in np.flatnonzero(is_wanted).tolist():
             if place not in self._has_picture:
-                self._has_picture[place] = self._picture_at(place) is not None
+                self._has_picture[place] = bool(self.picture_at(place)) or self._is_forgotten(place)
             is_gone[place] = not self._has_picture[place]
         if is_gone.any() and not self._skip_missing:
             first = self._samples[is_gone.argmax()]
@@ -159,16 +176,23 @@ class Migration:
             )
         return is_gone
 
-    def _picture_at(self, place: int) -> bytes | None:
-        return self._finder.picture_of(int(self._ids[place]))
+    def _is_forgotten(self, place: int) -> bool:
+        """Tell whether the old memory, which may still be serving, has just forgotten a sample."""
+        self._old.refresh()
+        with self._old.reading() as snapshot:
+            return not snapshot.log.alive[self._ids[place]]
 
-    def _pictures_at(self, places: np.ndarray) -> Iterator[bytes]:
+    def _pictures_at(self, places: np.ndarray) -> dict[int, bytes]:
+        """Return the pictures by their `places`, but for those that were forgotten meanwhile."""
+        found = {}
         for place in places.tolist():
-            if (picture := self._picture_at(place)) is None:
+            if picture := self.picture_at(place):
+                found[place] = picture
+            elif not self._is_forgotten(place):
                 raise InputError(
                     f"Sample {self._ids[place]} has gone meanwhile. Repeat the command."
                 )
-            yield picture
+        return found
 
 
 def _note_progress(new: Store, samples_read: int) -> None:
@@ -178,8 +202,15 @@ def _note_progress(new: Store, samples_read: int) -> None:
         new.set_metadata(**record._replace(samples_migrated=samples_read).to_metadata())
 
 
-def _carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
-    """Return the old settings, but for those that belong to a method or backbone that changes."""
+def keeps_adapter(setup: Setup, chosen: dict[str, Any]) -> bool:
+    """Tell whether an adapter fits the `chosen` settings, with the same weights and pixels."""
+    stored = dict(leaves(setup.config))
+    keys = (key for key in chosen if key.startswith(("backbone", "resolution", "preprocessing")))
+    return all(chosen[key] == stored[key] for key in keys)
+
+
+def carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Return the `chosen` settings, and the old ones but for those of a part that changes."""
     method = creation.method_of(setup)
     keys = {"cache_dir", *CONFIG_KEYS}
     if chosen.get("method", method) != method:
@@ -188,4 +219,4 @@ def _carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
         keys.update(creation.BACKBONE_KEYS)
     if "backbone" in chosen or setup.data:  # a run's scaler is for its stream
         keys.remove("scale")
-    return {"method": method} | dict(leaves({key: setup.config[key] for key in keys}))
+    return {"method": method} | dict(leaves({key: setup.config[key] for key in keys})) | chosen

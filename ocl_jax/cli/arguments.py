@@ -28,6 +28,8 @@ _HELP = {
     "backbone": "resnet50, resnet18, dinov2_small, pixels, a hub name, or a file of weights.",
     "resolution": "The side of the backbone's input in pixels; 0 is the weights' own.",
     "precision": "The backbone's arithmetic: float32, half, or auto.",
+    "adapt": "Train an adapter for the backbone: none; first, on the pretrain split or the first "
+    "step; or doubling, again each time that the labelled photos have doubled.",
     "cache_dir": "A folder or URL for cached features; by default in the user's cache folder.",
     "max_broken": "The share of missing or broken images above which to stop.",
     "limit": "Stop after this many samples of the stream; 0 is all. Raise it to go on.",
@@ -52,7 +54,7 @@ FEATURE_FLAGS = ("backbone", "resolution", "precision", "cache_dir", "max_broken
 RUN_FLAGS = (
     *FEATURE_FLAGS,
     *("memory", "capacity", "eviction", "k", "shift", "seed", "protocol", "steps", "remember"),
-    *("delay", "label_share", "label_noise", "preset", "validation"),
+    *("delay", "label_share", "label_noise", "preset", "validation", "adapt"),
 )
 _PREFIX = "config."
 

@@ -1,4 +1,4 @@
-"""The commands that start, change, show, move, serve and check a classifier."""
+"""The commands that start, change, show, move, adapt, serve and check a classifier."""
 
 import argparse
 import csv
@@ -73,14 +73,13 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--min_doubt", type=float, help="From 0 to 1. Default: 0.9.")
 
     parser = add("migrate", _migrate, "Teach a classifier afresh, with another backbone.")
-    parser.add_argument("--to", required=True, metavar="DIR", help="The new classifier's folder.")
-    arguments.add_shorthand(parser, "data", "data", "Where the photos are now, if they have moved.")
     parser.add_argument("--overwrite", action="store_true", help=_OVERWRITE)
-    parser.add_argument(
-        "--skip_missing", action="store_true", help="Leave out samples whose pictures are gone."
-    )
     _add_settings(parser).add_argument("--keep_pictures", action="store_true", help=_KEEP_PICTURES)
-    arguments.add_data_flags(parser)
+    _add_destination(parser)
+
+    _add_destination(
+        add("adapt", _adapt, "Make a classifier whose backbone is adapted to the photos.")
+    )
 
     parser = add("serve", _serve, "Serve a classifier over HTTP, with a page to teach it from.")
     parser.add_argument("--port", type=int, default=8000, help="Default: 8000; 0 is any free one.")
@@ -108,6 +107,15 @@ def _add_settings(parser: argparse.ArgumentParser) -> Any:
     arguments.add_flags(group, ("resolution", "precision", "capacity"))
     arguments.add_shorthand(group, "method", "method", "hybrid, the default, or acm.")
     return group
+
+
+def _add_destination(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--to", required=True, metavar="DIR", help="The new classifier's folder.")
+    arguments.add_shorthand(parser, "data", "data", "Where the photos are now, if they have moved.")
+    parser.add_argument(
+        "--skip_missing", action="store_true", help="Leave out samples whose pictures are gone."
+    )
+    arguments.add_data_flags(parser)
 
 
 def _config(flags: argparse.Namespace, *uses: str) -> tuple[ConfigDict, dict[str, Any]]:
@@ -251,6 +259,10 @@ def _forget(flags: argparse.Namespace) -> None:
         print(
             "Their vectors, paths, pictures and cached features are erased.", _WHAT_STAYS, sep="\n"
         )
+    if ids and classifier.is_adapted:
+        print(
+            "So does the adapter, which has seen photos. `ocl-jax adapt` makes one without these."
+        )
 
 
 def _audit(flags: argparse.Namespace) -> None:
@@ -265,15 +277,30 @@ def _audit(flags: argparse.Namespace) -> None:
 
 
 def _migrate(flags: argparse.Namespace) -> None:
-
-    urls.refuse(flags.to, "--to")
-    has_data = vars(flags)["config.data"] is not None
-    config, chosen = _config(flags, *_SETTINGS, "checkpoint", *["data", "dataset"] * has_data)
-    classifier, (counts, gone) = _open(config, read_only=True).migrate(
+    config, chosen = _migration_config(flags, *_SETTINGS)
+    classifier, migrated = _open(config, read_only=True).migrate(
         flags.to, config, chosen, flags.keep_pictures, flags.overwrite, flags.skip_missing
     )
+    _print_migration(flags.to, classifier, *migrated)
+
+
+def _adapt(flags: argparse.Namespace) -> None:
+    config, _ = _migration_config(flags)
+    source = _open(config, read_only=True)
+    classifier, migrated = source.adapt_as(flags.to, config, flags.skip_missing)
+    print(classifier.trial)
+    _print_migration(flags.to, classifier, *migrated)
+
+
+def _migration_config(flags: argparse.Namespace, *uses: str) -> tuple[ConfigDict, dict[str, Any]]:
+    urls.refuse(flags.to, "--to")
+    has_data = vars(flags)["config.data"] is not None
+    return _config(flags, *uses, "checkpoint", *["data", "dataset"] * has_data)
+
+
+def _print_migration(to: str, classifier: "Classifier", counts: Any, gone: list[Any]) -> None:
     print(
-        f"Migrated to {flags.to}: {counts['new']:,} new samples, {counts['corrected']:,} corrected "
+        f"Migrated to {to}: {counts['new']:,} new samples, {counts['corrected']:,} corrected "
         f"and {counts['forgotten']:,} forgotten. {_holdings(classifier)}"
     )
     _print_standing(counts["standing"])

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any, TypeVar
@@ -63,6 +64,23 @@ def stop_if_requested() -> None:
     """Raise `Interrupted` if any host has had a signal."""
     if agree()[0]:
         raise Interrupted(_signal_number)
+
+
+class SafePoints:
+    """Call it wherever work could be saved. It saves when that is due, and stops on a signal."""
+
+    def __init__(self, save: Callable[[], None], every_seconds: float) -> None:
+        self._save = save
+        self._period = every_seconds
+        self._last = time.monotonic()
+
+    def __call__(self) -> None:
+        must_stop, is_due = agree(time.monotonic() - self._last >= self._period)
+        if must_stop or is_due:
+            self._save()
+            self._last = time.monotonic()
+        if must_stop:
+            stop_if_requested()
 
 
 @contextlib.contextmanager

@@ -198,16 +198,16 @@ class CachedFeatures(Features):
 
     def __init__(self, extractor: Extractor, hashes: np.ndarray) -> None:
         """`hashes` has an entry for every row of the images."""
-        self.width, self.hashes, self._extractor = extractor.backbone.width, hashes, extractor
+        self.width, self.hashes, self.extractor = extractor.backbone.width, hashes, extractor
         self._lock = threading.Lock()
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        wanted, cache = self.hashes[rows], self._extractor.cache
+        wanted, cache = self.hashes[rows], self.extractor.cache
         with self._lock:
             while (features := cache.read(wanted)) is None:
                 lost = np.flatnonzero(~cache.has(wanted))
-                changed = self._extractor.embed_here(rows[lost])["hash"] != wanted[lost]
+                changed = self.extractor.embed_here(rows[lost])["hash"] != wanted[lost]
                 if changed.any():
-                    name = self._extractor.images.names(rows[lost[changed]])[0]
+                    name = self.extractor.images.names(rows[lost[changed]])[0]
                     raise InputError(f"The image {name} has changed during the run. Put it back.")
         return features

@@ -1,5 +1,6 @@
 """Backbone features on disk, found by the content of their image."""
 
+import contextlib
 import zlib
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.io import urls
 from ocl_jax.features import shards
 from ocl_jax.memory.hashes import HashTable
+from ocl_jax.storage import files
 from ocl_jax.storage.columns import Column
 
 _PREFIX = "features-v1-"  # the format version in which shards last changed
+_ADAPTERS = "adapters"
 
 
 class FeatureCache:
@@ -83,8 +86,13 @@ class FeatureCache:
         self._by_stamp.add(keys["stamp"], entries)
 
 
+def adapters_folder(directory: str) -> Path:
+    """Return where runs share adapters. For the URL `directory` that is on this machine alone."""
+    return _root(directory) / _ADAPTERS
+
+
 def drop_features(directory: str, hashes: np.ndarray) -> None:
-    """Remove some images' features under every backbone.
+    """Remove some images' features under every backbone, and the adapters that have seen them.
 
     Args:
         directory: the config's `cache_dir`.
@@ -97,6 +105,10 @@ def drop_features(directory: str, hashes: np.ndarray) -> None:
                     shards.write(folder, keys[~gone], shards.rows(path)[~gone])
                 shards.remove(path)
         shards.remove_half_written(folder, hashes)
+    for path in adapters_folder(directory).glob("*"):
+        with contextlib.suppress(files.DamagedError):  # it is still being written, or is gone
+            if np.isin(files.read_arrays(path)["photos"], hashes).any():
+                path.unlink(missing_ok=True)
 
 
 def _root(directory: str) -> Path:

@@ -39,7 +39,7 @@ class RowStream:
 
     dataset: Dataset
     rows: np.ndarray  # of the dataset, in stream order
-    load: Load
+    load: Load = dataclasses.field(init=False)  # set once the inputs are ready
     labels: np.ndarray = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:

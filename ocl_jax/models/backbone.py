@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from data_pipelines.base.errors import InputError, require_choice
 from data_pipelines.base.prefetch import prefetched
+from ocl_jax.models.adapters import Adapter, merged
 from ocl_jax.models.flops import forward_flops
 from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import PIXEL_BACKBONES, PathOrName, Pretrained, load_pretrained
@@ -130,13 +131,14 @@ class _Pixels(Backbone):
 
 
 class NetworkBackbone(Backbone):
-    """A pretrained `network`, with its products in the `precision` float32 or half."""
+    """A pretrained `network` and any `adapter`, in the `precision` float32 or half."""
 
-    def __init__(self, network: Pretrained, precision: str) -> None:
+    def __init__(self, network: Pretrained, precision: str, adapter: Adapter | None = None) -> None:
+        self.network, self.adapter = network, adapter
         self.preprocessing, self.precision = network.preprocessing, precision
         self.width = network.module.width
         self.parameters = sum(x.size for x in jax.tree.leaves(network.variables["params"]))
-        self._network, self._dtype = network, _DTYPES[precision]
+        self._dtype = _DTYPES[precision]
         mesh = Mesh(np.array(jax.local_devices()), ("images",))
         self._everywhere, self.by_image = (NamedSharding(mesh, s) for s in (_EVERYWHERE, _BY_IMAGE))
         self.chunk = mesh.size * _images_per_device(network, precision)
@@ -150,7 +152,13 @@ class NetworkBackbone(Backbone):
     def flops(self) -> int:
         side = self.preprocessing.resolution
         image = jax.ShapeDtypeStruct((1, side, side, 3), np.float32)
-        return forward_flops(self._network.module, image)
+        return forward_flops(self.network.module, image)
+
+    def with_adapter(self, adapter: Adapter | None) -> "NetworkBackbone":
+        """Return the original weights with this `adapter`, and not on top of any earlier one."""
+        if adapter is self.adapter:
+            return self
+        return NetworkBackbone(self.network, self.precision, adapter)
 
     def on_device(self, images: jax.Array) -> jax.Array:
         """Return the features of uint8 `images` that lie `by_image`; `chunk` of them is best."""
@@ -162,7 +170,7 @@ class NetworkBackbone(Backbone):
         return self._compiled(self._device_variables, images)
 
     def _forward(self, variables: Variables, images: jax.Array) -> jax.Array:
-        module = self._network.module.clone(dtype=self._dtype)
+        module = self.network.module.clone(dtype=self._dtype)
         x = self.preprocessing.normalise(images)
         # An accelerator's own choice for float32 products would be TF32 or bfloat16.
         with jax.default_matmul_precision("highest" if self.precision == "float32" else "default"):
@@ -171,14 +179,15 @@ class NetworkBackbone(Backbone):
 
     @functools.cached_property
     def _device_variables(self) -> Variables:
-        variables = self._network.variables  # batch norm's statistics stay float32
+        variables = self.network.variables  # batch norm's statistics stay float32
+        params = merged(variables["params"], self.adapter.tensors if self.adapter else {})
         with np.errstate(over="ignore"):  # `_extract` sees to what overflows
-            params = jax.tree.map(lambda x: x.astype(self._dtype, copy=False), variables["params"])
+            params = jax.tree.map(lambda x: x.astype(self._dtype, copy=False), params)
         return jax.device_put({**variables, "params": params}, self._everywhere)
 
     @functools.cached_property
     def _in_float32(self) -> Backbone:
-        return NetworkBackbone(self._network, "float32")
+        return NetworkBackbone(self.network, "float32", self.adapter)
 
     def _extract(self, images: np.ndarray) -> np.ndarray:
         # Two shapes are ever compiled: a full chunk, and one image a device for live use.
@@ -201,13 +210,15 @@ class NetworkBackbone(Backbone):
         return features
 
     def _content(self) -> Iterator[bytes | memoryview]:
-        for setting in self._network.module.hidden_settings():
+        for setting in self.network.module.hidden_settings():
             yield str(setting).encode()
-        for path, value in sorted(traverse_util.flatten_dict(self._network.variables).items()):
+        for path, value in sorted(traverse_util.flatten_dict(self.network.variables).items()):
             yield repr((path, value.shape)).encode()
             yield value.data
         if self.precision != "float32":
             yield self.precision.encode()
+        if self.adapter:
+            yield self.adapter.digest.encode()
 
 
 def _images_per_device(network: Pretrained, precision: str) -> int:

@@ -10,7 +10,8 @@ class FeatureNetwork(nn.Module):
 
     A subclass is called as `(x, train=False, *, start=0, stop=None)`, and returns float32.
 
-    - `train` uses the batch's statistics, in a network that has any.
+    - `train` uses the batch's statistics, in a network that has any. One that replay methods
+      can train also takes `mask`, one boolean a sample, which keeps padding out of them.
     - `start` is the first block to run. Above 0, `x` is the result of a call with `stop=start`.
     - `stop` returns the activations that would enter that block, in place of the features.
 

@@ -1,4 +1,4 @@
-"""The image towers of CLIP (Radford et al. 2021) and SigLIP (Zhai et al. 2023), for inference."""
+"""The image towers of CLIP (Radford et al. 2021) and SigLIP (Zhai et al. 2023)."""
 
 from typing import ClassVar
 

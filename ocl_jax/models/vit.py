@@ -1,4 +1,4 @@
-"""The plain vision transformer (Dosovitskiy et al. 2021) and its DINOv2 form, for inference."""
+"""The plain vision transformer (Dosovitskiy et al. 2021) and its DINOv2 form."""
 
 from typing import ClassVar
 
@@ -100,7 +100,13 @@ class ViT(FeatureNetwork):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, train: bool = False, *, start: int = 0, stop: int | None = None
+        self,
+        x: jax.Array,
+        train: bool = False,
+        *,
+        mask: jax.Array | None = None,
+        start: int = 0,
+        stop: int | None = None,
     ) -> jax.Array:
         """See `FeatureNetwork`. Between blocks the activations are (n, tokens, token_width)."""
         images = len(x)

@@ -117,6 +117,7 @@ def against_cost(series: Sequence[Series]) -> list[Chart]:
     # A backbone that all share would hide the differences. Only `blind` may do without one.
     seeing = [each for each in series if each.method != "blind"]
     shared = len({each.figure("cost_by_part", "backbone", "memory_bytes") for each in seeing}) < 2
+    shared &= not any(each.values("cost_by_part", "adaptation") for each in series)
     ranking = [
         _trace(
             each.label + tables.CLAMPED * tables.is_clamped(each), series.index(each), [(0, found)]
@@ -134,6 +135,9 @@ def against_cost(series: Sequence[Series]) -> list[Chart]:
             *(("cost_by_part", "learner") if shared else ("cost",)),
             "memory_bytes",
             show_x=units.size,
+        ),
+        scatter(
+            "compute", "The backbone, any adapting, and the learner.", "FLOPs", "cost", "flops"
         ),
         scatter("time", "In the learner alone, compilation included.", "Seconds", "seconds"),
         Chart(

@@ -1,6 +1,7 @@
 """The tables, once, for the terminal, the page and the files."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -84,7 +85,7 @@ _COST = (
     Figure("seconds", "seconds", units.seconds, None),
     _NETSCORE,
 )
-_PARTS = ("backbone", "embedder", "learner")
+_PARTS = ("backbone", "adaptation", "embedder", "learner")
 _PART_COSTS = {
     "parameters": ("parameters", units.count),
     "memory_bytes": ("memory", units.size),
@@ -153,12 +154,13 @@ def parts(series: Sequence[Series]) -> Table:
                 costs = (max(each.values("cost_by_part", part, key)) for each in sharing)
                 cells.append(Cell(show(max(costs))))
             rows.append(cells)
-    for each in series:
+    for part, each in itertools.product(("adaptation", "learner"), series):
         own = (
-            _cell(each.figure("cost_by_part", "learner", key), show, _UNKNOWN)
+            _cell(each.figure("cost_by_part", part, key), show, _UNKNOWN)
             for key, (_, show) in _PART_COSTS.items()
         )
-        rows.append([Cell(f"learner: {each.label}"), *own])
+        if each.values("cost_by_part", part):
+            rows.append([Cell(f"{part}: {each.label}"), *own])
     note = (
         "A shared part shows its slowest run, since cached features take no time. "
         "Seconds include compilation. FLOPs are estimates."

@@ -138,7 +138,8 @@ def _is_seedless(config: ConfigDict, dataset: Dataset) -> bool:
     is_plain_acm = config.method == "acm" and is_exact and config.eviction == "oldest"
     if not (config.method in _SEEDLESS or is_plain_acm) or Scenario.of(config).is_random:
         return False
-    return config.method == "blind" or plan.resolve(config, dataset).embedder != "mlp"
+    is_trained = config.adapt != "none" or plan.resolve(config, dataset).embedder == "mlp"
+    return config.method == "blind" or not is_trained
 
 
 def _read_by(method: str, settings: dict[str, Any]) -> dict[str, Any]:

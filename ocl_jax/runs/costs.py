@@ -1,5 +1,6 @@
 """What a run has cost, by one rule for every method; docs/metrics.md states it."""
 
+import functools
 from typing import Any
 
 from ocl_jax.learners.base import Cost, Learner, reported
@@ -29,19 +30,41 @@ def of_learner(learner: Learner, samples: int) -> Counts:
 
 
 def by_part(learner: Learner, inputs: Inputs, progress: RunProgress) -> dict[str, Counts]:
-    """Return the costs of the backbone, the embedder and the `learner`, with their seconds."""
+    """Return the costs of the backbone, its adaptation, the embedder and the `learner`."""
+    parts = _present_parts(learner, inputs, progress)
+    if progress.adaptations:
+        parts["adaptation"] = reported(_of_adaptation(inputs, progress))
+    return {part: counts | {"seconds": progress.seconds[part]} for part, counts in parts.items()}
+
+
+def of_stage(learner: Learner, inputs: Inputs, progress: RunProgress) -> Cost:
+    """Return the work since the last adaptation, all of which the next one does again."""
+    parts = _present_parts(learner, inputs, progress).values()
+    return functools.reduce(Cost.plus, (Cost(**each) for each in parts))
+
+
+def _of_adaptation(inputs: Inputs, progress: RunProgress) -> Cost:
+    """Add up each adapter's training, the work of the stages that are over, and the kept photos."""
+    photos = len(inputs.streams["pretrain"]) + progress.position - progress.unlearned
+    cost = Cost(0, 0, progress.adaptations[-1]["memory_bytes"] + photos * inputs.photo_bytes, 0.0)
+    for each in progress.adaptations:
+        cost = cost.plus(Cost(0, each["updates"], 0, each["flops"]))
+        cost = cost.plus(Cost(0, each.get("lost_updates", 0), 0, each.get("lost_flops", 0)))
+    return cost
+
+
+def _present_parts(learner: Learner, inputs: Inputs, progress: RunProgress) -> dict[str, Counts]:
     backbone = embedder = Cost.of(0, 0, 0.0)
     if learner.reads_inputs and (origin := inputs.origin):
         backbone = Cost.of(origin.parameters, 0, float(origin.flops) * progress.position)
     if learner.reads_inputs and (fitted := inputs.embedder):
         flops = float(fitted.flops) + 2.0 * fitted.parameters * progress.position
         embedder = Cost.of(fitted.parameters, fitted.updates, flops)
-    parts = {
+    return {
         "backbone": reported(backbone),
         "embedder": reported(embedder),
         "learner": of_learner(learner, progress.position - progress.unlearned),
     }
-    return {part: counts | {"seconds": progress.seconds[part]} for part, counts in parts.items()}
 
 
 def total(learner: Learner, parts: dict[str, Counts], progress: RunProgress) -> Counts:
@@ -58,4 +81,7 @@ def total(learner: Learner, parts: dict[str, Counts], progress: RunProgress) -> 
         base = progress.steps[0]["cost"]["updates"] or 0
         later_samples = progress.position - progress.steps[0]["position"] - skipped(learner)
         updates = max(updates - base, later_samples)
+    if progress.adaptations:  # the first comes before the stream
+        first = progress.adaptations[0]["updates"]
+        base, updates = base + first, updates + parts["adaptation"]["updates"] - first
     return totals | {"updates": updates, "base_updates": base + parts["embedder"]["updates"]}

@@ -15,14 +15,15 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.diagnostics.inspection import describe_outliers
 from data_pipelines.stream import Dataset, Features, Images, Origin, Split
 from ocl_jax.distributed import hosts, interrupts
-from ocl_jax.features import streams
 from ocl_jax.features.embedder import Embedder
 from ocl_jax.features.embedder_fitting import fit_embedder
 from ocl_jax.features.extraction import CachedFeatures, Extractor
 from ocl_jax.features.image_index import ImageIndex
+from ocl_jax.features.streams import Load, RowStream, feature_loader, picture_loader
 from ocl_jax.learners.base import Learner
-from ocl_jax.models.backbone import Backbone, load_backbone
+from ocl_jax.models.backbone import Backbone, NetworkBackbone, load_backbone
 from ocl_jax.models.pretrained import local_weights
+from ocl_jax.runs import plan
 from ocl_jax.storage import files
 from ocl_jax.workdir.journal import RunProgress
 from ocl_jax.workdir.setup import Resolved, backbone_of
@@ -33,15 +34,53 @@ _OUTLIERS_NAMED = 5
 
 @dataclasses.dataclass
 class Inputs:
-    """What a learner is fed, and what made it."""
+    """What a learner is fed, and what made it. Adapting changes the features and the embedder."""
 
-    streams: dict[Split, streams.RowStream]
-    embedder: Embedder | None  # None for a learner that takes images
-    origin: Origin | None  # of the features; None if there are none, or it is not known
-    backbone_seconds: float
-    embedder_seconds: float
-    skipped: int
-    hashes: np.ndarray | None  # of each row's image
+    streams: dict[Split, RowStream]
+    features: Features
+    embedder: Embedder | None = None  # None for a learner that takes images
+    backbone_seconds: float = 0.0
+    embedder_seconds: float = 0.0
+    skipped: int = 0
+    photo_bytes: int = 0  # that are kept of each photo, to embed it again
+
+    @property
+    def origin(self) -> Origin | None:
+        """That of the features; None if the learner takes images, or it is not known."""
+        return self.features.origin
+
+    @property
+    def hashes(self) -> np.ndarray | None:
+        """The hash of each row's image."""
+        return self.features.hashes if isinstance(self.features, CachedFeatures) else None
+
+    def use_backbone(self, backbone: Backbone, cache_dir: str) -> None:
+        """Take the features from another `backbone` of the same size. It embeds nothing yet."""
+        old = self.features
+        assert isinstance(old, CachedFeatures)
+        extractor = Extractor(old.extractor.images, backbone, cache_dir)
+        self.features = CachedFeatures(extractor, old.hashes)
+        self.features.origin = old.origin
+
+    def fit_embedder(self, config: ConfigDict, kind: str, workdir: Workdir) -> float:
+        """Fit, store and use an embedder of this `kind`, and return the seconds that it took."""
+        began, pretrain = time.perf_counter(), self.streams["pretrain"]
+        fit = functools.partial(_fit, config, kind, self.features, pretrain.rows, pretrain.labels)
+        if fitted := interrupts.watched(lambda: fit() if hosts.is_writer() else None):
+            files.write_arrays(workdir.embedder, fitted.to_arrays())
+        self.use_stored_embedder(workdir)
+        return time.perf_counter() - began
+
+    def use_stored_embedder(self, workdir: Workdir) -> None:
+        """Feed the learner through the embedder in `workdir`, which the first host hands round."""
+        arrays = files.read_arrays(workdir.embedder) if hosts.is_writer() else {}
+        self.embedder = Embedder.from_arrays(hosts.from_writer(arrays))
+        self.load_with(feature_loader(self.features, self.embedder))
+
+    def load_with(self, load: Load) -> None:
+        """Make each stream `load` its rows so."""
+        for stream in self.streams.values():
+            stream.load = load
 
     def about_test(self) -> dict[str, np.ndarray]:
         """Return what tells the test samples apart: their rows, and any paths with their hashes."""
@@ -67,13 +106,20 @@ def choose_backbone(
     if not isinstance(dataset.inputs, Images):
         if takes_images:
             raise InputError(f"This learner takes images, but {config.data} holds features.")
-    elif takes_images:  # it needs no features, but the same pass finds the broken images
-        backbone = load_backbone("pixels", resolution=1)
+    elif takes_images:
+        backbone = _cheapest()
     else:
         backbone = backbone_of(config, precision, with_configs)
     if config.precision != "auto" and not (backbone and backbone.parameters):
         logging.warning("precision is for a frozen network, and this run uses none.")
+    if config.adapt != "none" and takes_images:
+        logging.warning("adapt is for a frozen network, and %s trains its own.", config.method)
     return backbone
+
+
+def _cheapest() -> Backbone:
+    """Return the backbone for a pass that has only to hash the images and find the broken ones."""
+    return load_backbone("pixels", resolution=1)
 
 
 def origin_of(name: str, backbone: Backbone) -> Origin:
@@ -111,7 +157,7 @@ def prepare(
     workdir: Workdir,
     progress: RunProgress | None,
 ) -> Inputs:
-    """Embed what the run needs, and fit the embedder of a new run.
+    """Embed what the run needs, and fit the embedder of a new run. If it adapts, each stage does.
 
     Args:
         config: the run's.
@@ -122,13 +168,13 @@ def prepare(
         workdir: holds the index of the images, and the embedder.
         progress: of the run that is resumed; None for a new one.
     """
-    resuming = progress is not None
+    resuming, adapts = progress is not None, plan.adapts(config, learner)
     source = dataset.inputs
     rows = dataset.splits
     seconds, skipped = 0.0, 0
     if isinstance(source, Images):
         assert backbone
-        extractor = Extractor(source, backbone, config.cache_dir)
+        extractor = Extractor(source, _cheapest() if adapts else backbone, config.cache_dir)
         index = ImageIndex(dataset, extractor, config.max_broken)
         if progress:
             index.load(workdir.images)
@@ -148,22 +194,25 @@ def prepare(
     if not len(rows["train"]):
         raise InputError(f"Every train image is missing or broken. See {workdir.skipped}.")
 
-    began = time.perf_counter()
-    embedder = None
+    by_split = {split: RowStream(dataset, rows[split]) for split in rows}
+    fed = Inputs(by_split, features, backbone_seconds=seconds, skipped=skipped)
     if learner.inputs == "images":
-        assert isinstance(source, Images) and isinstance(features, CachedFeatures)
+        assert isinstance(source, Images) and fed.hashes is not None
         prepare_picture = picture_preparation(config, resolved, learner)
-        load = streams.picture_loader(source, features.hashes, prepare_picture)
+        fed.load_with(picture_loader(source, fed.hashes, prepare_picture))
+    elif adapts:
+        assert isinstance(backbone, NetworkBackbone)
+        if config.adapt == "doubling":
+            fed.photo_bytes = 3 * backbone.preprocessing.resolution**2
+        if progress and not progress.is_adapting:
+            adapted = backbone.with_adapter(workdir.read_adapter(resolved.adapter))
+            fed.use_backbone(adapted, config.cache_dir)
+            fed.use_stored_embedder(workdir)
+    elif resuming:
+        fed.use_stored_embedder(workdir)
     else:
-        fit = functools.partial(
-            _fit, config, resolved.embedder, features, rows["pretrain"], dataset.labels
-        )
-        embedder = _shared_embedder(workdir, None if resuming else fit)
-        load = streams.feature_loader(features, embedder)
-    by_split = {split: streams.RowStream(dataset, rows[split], load) for split in rows}
-    fitting = time.perf_counter() - began if embedder and not resuming else 0.0
-    hashes = features.hashes if isinstance(features, CachedFeatures) else None
-    return Inputs(by_split, embedder, features.origin, seconds, fitting, skipped, hashes)
+        fed.embedder_seconds = fed.fit_embedder(config, resolved.embedder, workdir)
+    return fed
 
 
 def _warn_of_outliers(dataset: Dataset) -> None:
@@ -181,21 +230,10 @@ def _wanted(
     wanted = {split: len(rows) for split, rows in dataset.splits.items()}
     if config.limit and config.protocol == "online":
         wanted["train"] = config.limit + resolved.shift
-    fits = resolved.embedder != "none" and learner.inputs == "features"
+    fits = learner.inputs == "features" and (resolved.embedder, config.adapt) != ("none", "none")
     if config.remember != "all":
         wanted |= {"pretrain": wanted["pretrain"] if fits else 0, "validation": 0}
     return wanted
-
-
-def _shared_embedder(workdir: Workdir, fit: Callable[[], Embedder] | None) -> Embedder:
-    """Return the embedder. The first host fits and stores it, or reads it, and hands it round."""
-    arrays: dict[str, np.ndarray] = {}
-    fitted = interrupts.watched(lambda: fit() if hosts.is_writer() else None) if fit else None
-    if fitted:
-        files.write_arrays(workdir.embedder, fitted.to_arrays())
-    if hosts.is_writer():
-        arrays = files.read_arrays(workdir.embedder)
-    return Embedder.from_arrays(hosts.from_writer(arrays))
 
 
 def _fit(
@@ -204,4 +242,4 @@ def _fit(
     if kind == "none":
         return Embedder(features.width)
     arguments = {**config.embedder, "kind": kind, "seed": config.seed}
-    return fit_embedder(lambda places: features.read(rows[places]), labels[rows], **arguments)
+    return fit_embedder(lambda places: features.read(rows[places]), labels, **arguments)

@@ -94,6 +94,8 @@ def check_fit(config: ConfigDict, dataset: Dataset, learner: Learner) -> None:
     """Refuse a `learner` that cannot follow the protocol of `config` through `dataset`."""
     train = dataset.splits["train"]
     found = tasks(config, dataset, train, train[:0])
+    if adapts(config, learner):
+        _check_adaptation(config, dataset, learner, has_tasks=bool(found))
     if not isinstance(learner, StepwiseLearner):
         return
     if config.protocol != "incremental" or not found:
@@ -103,6 +105,33 @@ def check_fit(config: ConfigDict, dataset: Dataset, learner: Learner) -> None:
         raise InputError(
             f"{config.method} needs steps with no class in common, which "
             f"--order={order_of(config)} does not give. Use --order=class_incremental."
+        )
+
+
+def adapts(config: ConfigDict, learner: Learner) -> bool:
+    """Tell whether a run of `config` adapts the backbone for this `learner`."""
+    return config.adapt != "none" and learner.inputs == "features" and learner.reads_inputs
+
+
+def _check_adaptation(
+    config: ConfigDict, dataset: Dataset, learner: Learner, has_tasks: bool
+) -> None:
+    if isinstance(dataset.inputs, Features):
+        raise InputError(
+            f"{config.data} holds features, and --adapt trains a backbone on pictures and then "
+            "embeds them again. Give the pictures, or leave --adapt out."
+        )
+    if config.backbone in PIXEL_BACKBONES:
+        raise InputError(f"{config.backbone} has no weights to adapt. Choose another --backbone.")
+    if config.adapt == "first" and not (has_tasks or len(dataset.splits["pretrain"])):
+        raise InputError(
+            f"--adapt=first needs a pretrain split or a first task, and {config.data} has neither. "
+            "Add --split=paper, or use --adapt=doubling."
+        )
+    if config.adapt == "doubling" and isinstance(learner, StepwiseLearner):
+        raise InputError(
+            f"--adapt=doubling teaches the past again, sample by sample, and {config.method} "
+            "learns step by step. Use --adapt=first."
         )
 
 

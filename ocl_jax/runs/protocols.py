@@ -49,7 +49,7 @@ class Protocol:
             return limit
         return next(end for end in self.streams.boundaries if end >= limit)
 
-    def advance(self) -> None:
+    def advance(self, stop: int) -> None:
         """Go on from the journal's position as far as `stop`."""
         bar = tqdm(
             desc=self.config.method,
@@ -60,7 +60,20 @@ class Protocol:
             disable=not hosts.is_writer(),
         )
         with bar:
-            (self._online if self.config.protocol == "online" else self._incremental)(bar)
+            (self._online if self.config.protocol == "online" else self._incremental)(bar, stop)
+
+    def relearn(self) -> None:
+        """Teach a learner that has started afresh what it still lacks of the past."""
+        progress, labelled = self._progress, self.streams.labelled
+        learned = int(labelled.learned_by(progress.position))
+        todo = range(learned - progress.to_relearn, learned)
+        for block in prefetched(labelled.read, map(np.array, loop.blocks(todo, self._block))):
+            began = time.perf_counter()
+            self.reveal(int(block.positions[-1]) + 1)
+            self.learner.observe(block)
+            progress.seconds["learner"] += time.perf_counter() - began
+            progress.to_relearn -= len(block)
+            self.safe_point()
 
     def score_test(self, positions: np.ndarray) -> np.ndarray:
         """Return the records of these `positions` of the test split."""
@@ -72,12 +85,12 @@ class Protocol:
 
         return loop.score(self.learner, blocks())
 
-    def _online(self, bar: tqdm) -> None:
+    def _online(self, bar: tqdm, until: int) -> None:
         progress, labels, shift = self._progress, self._train.labels, self.streams.shift
         line_every = self._block * math.ceil(self._length / self._block / _MOST_LINES)
         probe_set = self._probe()
         probed = self._probe_positions(line_every) if len(probe_set) else set()
-        for played in self._play(range(progress.position, self.stop()), sorted(probed)):
+        for played in self._play(range(progress.position, until), sorted(probed)):
             start, stop = played.positions.start, played.positions.stop
             self.journal.records.append(played.records)
             self._note_samples(played.positions)
@@ -160,8 +173,8 @@ class Protocol:
         self._progress.position, self._progress.summary = positions.stop, None
         self._progress.unlearned = positions.stop - last
 
-    def _incremental(self, bar: tqdm) -> None:
-        progress, tasks, stop = self._progress, self.streams.tasks, self.stop()
+    def _incremental(self, bar: tqdm, stop: int) -> None:
+        progress, tasks = self._progress, self.streams.tasks
         assert tasks
         seen = np.zeros(len(progress.classes), bool)
         for done, step in enumerate(tasks.steps, 1):

@@ -21,14 +21,15 @@ from ocl_jax.learners.base import Learner, State, Task
 from ocl_jax.learners.knn.base import MemoryLearner
 from ocl_jax.learners.replay.learner import ReplayLearner
 from ocl_jax.models import pretrained
-from ocl_jax.models.backbone import Backbone
+from ocl_jax.models.backbone import Backbone, NetworkBackbone
 from ocl_jax.runs import inputs, mistakes, plan, protocols, tensorboard
+from ocl_jax.runs.adapting import Adaptation
 from ocl_jax.runs.run_streams import RunStreams
 from ocl_jax.runs.summary import summarise
 from ocl_jax.storage import files, mirror
 from ocl_jax.storage.lock import WriterLock
 from ocl_jax.workdir import fingerprint, user_code
-from ocl_jax.workdir.journal import Journal, SafePoints
+from ocl_jax.workdir.journal import Journal
 from ocl_jax.workdir.setup import Resolved, Setup
 from ocl_jax.workdir.workdir import Workdir
 
@@ -73,26 +74,36 @@ def run_method(
 
         # 4. Start the learner, and bring it to the last checkpoint.
         past, progress.length = RevealedStream(streams.labelled), len(streams.labelled.labels)
-        task = Task(
-            classes=dataset.classes,
-            input_shape=fed.sample_shape(),
-            stream=past,
-            shift=streams.labelled.horizon,
-            seed=config.seed,
-            directory=workdir.memory,
-            embedder=fed.embedder,
-            boundaries=streams.boundaries,
-            needs_scaler=setup.resolved.scale,
-        )
-        learner.start(task)
-        if checkpoint:
-            past.reveal(streams.revealed_by(progress.position, learner))
-            _restore(learner, checkpoint["learner"])
-        else:
-            journal.checkpoint(learner)
+
+        def start_learner() -> None:
+            task = Task(
+                classes=dataset.classes,
+                input_shape=fed.sample_shape(),
+                stream=past,
+                shift=streams.labelled.horizon,
+                seed=config.seed,
+                directory=workdir.memory,
+                embedder=fed.embedder,
+                boundaries=streams.boundaries,
+                needs_scaler=setup.resolved.scale,
+            )
+            learner.start(task)
+
+        adaptation = None
+        if plan.adapts(config, learner):
+            assert isinstance(backbone, NetworkBackbone)
+            adaptation = Adaptation(config, setup, backbone, fed, start_learner)
+            progress.is_adapting |= not checkpoint
+        if not progress.is_adapting:  # else the next stage starts it
+            start_learner()
+            if checkpoint:
+                past.reveal(streams.revealed_by(progress.position, learner))
+                _restore(learner, checkpoint["learner"])
+            else:
+                journal.checkpoint(learner)
 
         # 5. Go through the stream, and score the test split.
-        return _finish(config, setup, learner, fed, streams, journal, past)
+        return _finish(config, setup, learner, fed, streams, journal, past, adaptation)
 
 
 def _check_request(config: ConfigDict, own_learner: Learner | None) -> None:
@@ -202,12 +213,13 @@ def _finish(
     streams: RunStreams,
     journal: Journal,
     past: RevealedStream,
+    adaptation: Adaptation | None,
 ) -> dict[str, Any]:
     """Do whatever is left of the run, and return its summary."""
     workdir, progress = journal.workdir, journal.progress
     save = functools.partial(journal.checkpoint, learner)
     with interrupts.deferred():
-        safe_point = SafePoints(save, config.checkpoint.every_seconds)
+        safe_point = interrupts.SafePoints(save, config.checkpoint.every_seconds)
         protocol = protocols.Protocol(config, learner, streams, journal, safe_point, past.reveal)
         _check_limit(protocol.stop(), journal)
         if progress.remembered_all:  # which cannot be undone
@@ -219,7 +231,10 @@ def _finish(
         if progress.position < protocol.stop() or not progress.summary:
             if progress.position:
                 logging.info("Resuming at sample %d.", progress.position)
-            protocol.advance()
+            if adaptation:
+                adaptation.advance(protocol)
+            else:
+                protocol.advance(protocol.stop())
             test = protocol.score_test(np.arange(len(streams.test)))
             shown = mistakes.collect(learner, streams, journal.records.rows)
             if hosts.is_writer():

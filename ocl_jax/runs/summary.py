@@ -88,6 +88,11 @@ def summarise(
         "netscore_clamped": [key for key, count in counts.items() if count == 0],
         "agreement": diagnostics.get("agreement"),
         "learner": diagnostics,
+        "adaptations": [
+            {key: each[key] for key in ("position", "photos")}
+            for each in progress.adaptations
+            if each["photos"]
+        ],
         "skipped_images": inputs.skipped,
         "data": {
             "layout": streams.train.dataset.layout,

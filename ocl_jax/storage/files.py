@@ -86,9 +86,9 @@ def parse_json(data: bytes, source: Path | str) -> tuple[dict[str, Any], int]:
     return content, version
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Replace the .npz file at `path` by `arrays` and the format version."""
-    with atomic.replacing(path) as partial, partial.open("wb") as file:
+def write_arrays(path: Path, arrays: Mapping[str, Any], shared: bool = False) -> None:
+    """Replace the .npz file at `path` by `arrays`. `shared` is as in `atomic.replacing`."""
+    with atomic.replacing(path, shared) as partial, partial.open("wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, **arrays)
 
 

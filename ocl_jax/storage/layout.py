@@ -5,6 +5,7 @@ LOCK = "writer.lock"
 ERASURES = "erasures"  # grows before rows are zeroed, which tells this machine's readers
 SETUP = "config.json"
 EMBEDDER = "embedder.npz"
+ADAPTER = "adapter.safetensors"
 MEMORY = "memory"  # the learner's own folder
 
 SUMMARY = "summary.json"
@@ -21,6 +22,7 @@ TEST = f"{RECORDS}/test.npz"
 IMAGE_INDEX = f"{RECORDS}/images.npz"
 MISTAKES = f"{RECORDS}/mistakes.json"
 PICTURES = f"{RECORDS}/pictures"
+ADAPTING = f"{RECORDS}/adapting"  # the state of `adapt`, until its classifier is made
 LOST = f"{RECORDS}/lost"
 
 REPORT = "report.html"
@@ -49,6 +51,7 @@ TOP_LEVEL = (
     RECORDS,
     SETUP,
     EMBEDDER,
+    ADAPTER,
     METRICS,
     SKIPPED,
     SKIPPED_IN_LEARN,

@@ -291,6 +291,14 @@ def _setup_to_3(setup: Data) -> Data:
     config.get("slda", {})["pooled"] = False
     config.get("hal", {})["trial_momentum"] = True
     config |= {"preset": "", "tuning": config["pretrain_only"], "validation": 0.0}
+    config["adapt"] = "none"
+    config["adaptation"] = {
+        "photos": 4096,
+        "start": 256,
+        "rank": 8,
+        "steps": 0,
+        "learning_rate": 0.0,
+    }
     if setup["resolved"]["data_kind"] == "features":  # no such backbone was used
         config["backbone"] = ""
     data = {_DIGEST_KEYS[phrase]: digest for phrase, digest in setup["data"].items()}
@@ -345,7 +353,7 @@ def _summary_to_3(summary: Data) -> Data:
         summary.setdefault(key, None)
     summary.setdefault("method_keys", ["options"])
     summary |= dict.fromkeys(("backbone", "preprocessing", "embedder", "scale"))  # not recorded
-    summary["cost_rule"] = 1
+    summary["cost_rule"], summary["adaptations"] = 1, []
     summary["skipped"] = summary["learner"].get("skipped_samples", 0)
     summary["method"] = _MOVED_CLASSES.get(summary["method"], summary["method"])
     return summary

@@ -93,6 +93,7 @@ def config_differences(stored: dict[str, Any], given: dict[str, Any]) -> list[st
     old = dict(leaves(stored))
     new = dict(leaves(json.loads(json.dumps(given))))  # as it would be stored
     ignored = {*HARMLESS_KEYS, *CONTENT_KEYS, *registry.keys_without_effect(given)}
+    ignored |= {"adaptation"} if new["adapt"] == "none" else set()
     ignored |= {key for key, automatic in _AUTOMATIC.items() if new[key] == automatic}
 
     def matters(key: str) -> bool:

@@ -2,13 +2,10 @@
 
 import dataclasses
 import json
-import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ocl_jax.distributed import interrupts
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners.base import Learner
 from ocl_jax.storage import files, mirror, upgrade
@@ -16,6 +13,8 @@ from ocl_jax.storage.columns import CheckedColumn
 from ocl_jax.storage.plain import State
 from ocl_jax.storage.sample_paths import SamplePaths
 from ocl_jax.workdir.workdir import Workdir
+
+_PARTS = ("backbone", "adaptation", "embedder", "learner")
 
 
 @dataclasses.dataclass
@@ -30,7 +29,7 @@ class RunProgress:
     near_future_hits: int = 0
     # Seconds by part, summed over every launch.
     seconds: dict[str, float] = dataclasses.field(
-        default_factory=lambda: dict.fromkeys(("backbone", "embedder", "learner"), 0.0)
+        default_factory=lambda: dict.fromkeys(_PARTS, 0.0)
     )
     steps: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # incremental protocol
     # By the number of a step, what was then predicted for each test sample.
@@ -38,6 +37,10 @@ class RunProgress:
     summary: dict[str, Any] | None = None  # set once the run is scored at this position
     taught: bool = False  # the memory has changed since, so the stream cannot go on
     remembered_all: bool = False
+    # With `adapt`: the place and the cost of each stage so far. See `runs/adapting.py`.
+    adaptations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    is_adapting: bool = False  # the next stage has yet to begin, and there is no learner
+    to_relearn: int = 0  # of the past samples, those that this stage's learner has yet to get
 
 
 class Journal:
@@ -67,8 +70,8 @@ class Journal:
         parsed = (files.parse_json(text, self.workdir.metrics) for text in texts)
         return [upgrade.metrics_line(line, version) for line, version in parsed]
 
-    def checkpoint(self, learner: Learner) -> None:
-        """Save the learner, and commit what the files hold now."""
+    def checkpoint(self, learner: Learner | None) -> None:
+        """Save the learner, if there is one, and commit what the files hold now."""
         columns = {
             "records": self.records,
             "times": self.times,
@@ -77,28 +80,12 @@ class Journal:
         }
         self.workdir.checkpoints.save(
             {
-                "learner": learner.state(),
+                "learner": learner.state() if learner is not None else {},
                 "progress": vars(self.progress),
                 "files": {name: column.commit() for name, column in columns.items()},
                 "names": self.paths.commit(),
             }
         )
-        learner.saved()
+        if learner is not None:
+            learner.saved()
         mirror.publish(self.workdir.path)
-
-
-class SafePoints:
-    """Call it wherever work could be saved. It saves when that is due, and stops on a signal."""
-
-    def __init__(self, save: Callable[[], None], every_seconds: float) -> None:
-        self._save = save
-        self._period = every_seconds
-        self._last = time.monotonic()
-
-    def __call__(self) -> None:
-        must_stop, is_due = interrupts.agree(time.monotonic() - self._last >= self._period)
-        if must_stop or is_due:
-            self._save()
-            self._last = time.monotonic()
-        if must_stop:
-            interrupts.stop_if_requested()

@@ -25,11 +25,13 @@ class Resolved:
         feature_names: The columns of a table.
         backbone: The fingerprint of the frozen backbone, if there is one.
         precision: That of its features.
+        adapter: The digest of the adapter that is merged into it. A run's changes with each stage.
         trained_backbone: The name or fingerprint of the backbone that a learner trains.
         backbone_configs: Whether the backbone's stated preprocessing could be had; None if unknown.
         source: The digest of a user's own method; see `user_code.source_of`.
         arguments: The settings of a learner that was passed as an object.
         migrated_from: The directory of the classifier that this one was made from.
+        trial: If `adapt` made it, how the adapter did; see `classifier/adapting.py`.
         defaults: By dotted key, the defaults that it began with, where today's are others.
     """
 
@@ -43,11 +45,13 @@ class Resolved:
     feature_names: list[str] = dataclasses.field(default_factory=list)
     backbone: str | None = None
     precision: str = "float32"
+    adapter: str | None = None
     trained_backbone: str | None = None
     backbone_configs: bool | None = True
     source: str | None = None
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     migrated_from: str | None = None
+    trial: dict[str, Any] | None = None
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def with_backbone(self, name: str, backbone: Backbone) -> "Resolved":

@@ -1,10 +1,13 @@
 """The files of a work directory, and the rule that it holds one run."""
 
+import hashlib
 import os
 from pathlib import Path
 
+from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
 from ocl_jax.learners.knn.directory import read_checkpoint
+from ocl_jax.models.adapters import Adapter
 from ocl_jax.storage import files, layout, mirror
 from ocl_jax.storage.checkpoints import Checkpoints
 from ocl_jax.storage.plain import State
@@ -22,6 +25,7 @@ class Workdir:
         self.report = path / layout.REPORT
         self.skipped = path / layout.SKIPPED
         self.embedder = path / layout.EMBEDDER
+        self.adapter = path / layout.ADAPTER
         self.memory = path / layout.MEMORY
         self.images = path / layout.IMAGE_INDEX
         self.stream = path / layout.STREAM
@@ -50,6 +54,21 @@ class Workdir:
         if not self.config.exists() and not self.checkpoints.newest():
             raise InputError(f"{self.path} holds no run. Start one there with `ocl-jax run`.")
         return Setup.read(self.config)
+
+    def read_adapter(self, digest: str | None) -> Adapter | None:
+        """Return the adapter, whose file must have this `digest`; None for None."""
+        if digest is None:
+            return None
+        if not self.adapter.exists():
+            raise files.DamagedError(self.adapter, "it is missing")
+        if hashlib.sha256(data := self.adapter.read_bytes()).hexdigest() != digest:
+            raise files.DamagedError(self.adapter, "it is not the one that made the memory")
+        return Adapter.from_bytes(data)
+
+    def write_adapter(self, adapter: Adapter | None) -> None:
+        """Store the `adapter`, if there is one."""
+        if adapter:
+            atomic.write_bytes(self.adapter, adapter.to_bytes())
 
     def newest_state(self) -> State | None:
         """Return the newest checkpoint that is whole, or None if there is none yet."""

@@ -21,13 +21,13 @@ from ocl_jax import (
     default_config,
 )
 from ocl_jax.cli.main import main
+from ocl_jax.distributed.interrupts import SafePoints
 from ocl_jax.evaluation import loop
 from ocl_jax.features import extraction
 from ocl_jax.learners.knn.store import Store
 from ocl_jax.memory.indexes import ivf  # noqa: F401
 from ocl_jax.report import page
 from ocl_jax.runs import inputs, plan
-from ocl_jax.workdir.journal import SafePoints
 
 page.write_report = lambda *arguments: None
 default_config()  # imports every learner

@@ -24,6 +24,7 @@ from ocl_jax.learners.training.architecture import Architecture
 from ocl_jax.learners.training.network import apply_head, count_parameters
 from ocl_jax.learners.training.optimiser import DivergenceCheck
 from ocl_jax.learners.training.settings import ARCHITECTURE_KEYS, NetworkSettings
+from ocl_jax.models.vit import ViT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +114,11 @@ class StagedLearner(StepwiseLearner):
         self.shared = shared
         self.settings = settings
         self.architecture = Architecture.choose(network, **keys)
+        if isinstance(self.architecture.network.body, ViT):
+            raise InputError(
+                "Class-incremental methods train only ResNets. Use --backbone=resnet18, or "
+                "--config.network.kind=mlp to train an MLP on the frozen features."
+            )
         self.inputs = self.architecture.inputs
         self.preprocessing = self.architecture.stored_pictures
         self.pretrained = bool(self.architecture.weights)

@@ -84,6 +84,11 @@ class Bursts(NamedTuple):
         nearest = Nearest.of(log, others.part(kept, k))
         return LeftOut(ids[kept], labels[kept], weights[kept], nearest)
 
+    def numbers(self, memory: Memory) -> np.ndarray:
+        """Return the number of each living sample's burst, counting from 0."""
+        ids = memory.log.living(0, self.stop)
+        return _bursts_of(ids, self._follow(memory, ids))[0]
+
     def distinct(self, memory: Memory, ids: np.ndarray) -> float:
         """Count the samples `ids`, with near copies as one."""
         is_close = (memory.distances_among(ids) < self.radius) | np.eye(len(ids), dtype=bool)

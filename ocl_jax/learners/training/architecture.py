@@ -15,9 +15,11 @@ from ocl_jax.learners.training.devices import Tree
 from ocl_jax.learners.training.network import Network
 from ocl_jax.learners.training.settings import NetworkSettings
 from ocl_jax.models.mlp import MLP
+from ocl_jax.models.network import FeatureNetwork
 from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import PIXEL_BACKBONES, describe, load_pretrained
 from ocl_jax.models.resnet import ResNet, SmallResNet
+from ocl_jax.models.vit import ViT
 
 _SMALL_IMAGES = Preprocessing(32, 32, "bilinear", mean=(0.5,) * 3, std=(0.25,) * 3)
 _load = functools.lru_cache(maxsize=1)(load_pretrained)
@@ -55,7 +57,7 @@ class Architecture:
         if network.kind == "small_resnet":
             widths = network.widths or SmallResNet().widths
             stages = (network.blocks,) * len(widths)
-            body = SmallResNet(stages=stages, widths=widths, stem_widths=widths[:1])
+            body: FeatureNetwork = SmallResNet(stages=stages, widths=widths, stem_widths=widths[:1])
             usual, weights = _SMALL_IMAGES, ""
         else:
             body, usual = _trainable(backbone, backbone_configs)
@@ -89,16 +91,16 @@ class Architecture:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _initialise(body: ResNet | MLP, x: jax.ShapeDtypeStruct, key: jax.Array) -> Tree:
+def _initialise(body: FeatureNetwork, x: jax.ShapeDtypeStruct, key: jax.Array) -> Tree:
     return body.init(key, jnp.zeros(x.shape, x.dtype))
 
 
-def _trainable(backbone: str, with_configs: bool) -> tuple[ResNet, Preprocessing]:
+def _trainable(backbone: str, with_configs: bool) -> tuple[FeatureNetwork, Preprocessing]:
     if backbone not in PIXEL_BACKBONES:
         body, pictures = describe(backbone, with_configs)
-        if isinstance(body, ResNet):
+        if isinstance(body, ResNet | ViT):
             return body, pictures
     raise InputError(
-        f"Only ResNets can be trained, and {backbone} is not one. Use --backbone=resnet18, or "
-        "--config.network.kind=mlp to train an MLP on its frozen features."
+        f"Only ResNets and ViTs can be trained, and {backbone} is neither. Use "
+        "--backbone=resnet18, or --config.network.kind=mlp to train an MLP on its frozen features."
     )

@@ -23,18 +23,20 @@ class Network:
     """A body with its augmentation. It holds no weights: each function takes them.
 
     Args:
-        body: From inputs to features.
+        body: A `FeatureNetwork`. The class-incremental methods take only a `ResNet` or an `MLP`.
         preprocessing: Of images; None for features, which are never augmented.
         crop: For training: "shift", "resized" or "none".
         flip: Whether training mirrors half of the images.
         jitter: Whether training changes their brightness and contrast.
+        least_area: The share of the image that a "resized" crop keeps at least.
     """
 
-    body: ResNet | MLP
+    body: Any
     preprocessing: Preprocessing | None = None
     crop: str = "none"
     flip: bool = False
     jitter: bool = False
+    least_area: float = 0.08
 
     def view(self, batch: Batch, augmented: bool) -> jax.Array:
         """Return the body's input for `batch`: `augmented` as for training, or else its centre."""
@@ -48,7 +50,7 @@ class Network:
         elif self.crop == "shift":
             images = augment.shifted_crop(images, batch.draws, side)
         else:
-            images = augment.resized_crop(images, batch.draws, side, least_area=0.08)
+            images = augment.resized_crop(images, batch.draws, side, self.least_area)
         if augmented and self.flip:
             images = augment.flip(images, batch.draws)
         return self.preprocessing.normalise(images)
@@ -67,7 +69,7 @@ class Network:
         # A batch of padding alone records nothing, but must be normalised or it would overflow.
         real = batch.mask.any()
         features, changed = self.body.apply(
-            {"params": params["body"], "batch_stats": stats},
+            self._variables(params, stats),
             self.view(batch, augmented=True),
             train=True,
             mask=batch.mask | ~real,
@@ -94,7 +96,7 @@ class Network:
             augmented: Whether to see the images as training does.
             **options: Further arguments of the body's call.
         """
-        variables = {"params": params["body"], "batch_stats": stats}
+        variables = self._variables(params, stats)
         return self.body.apply(variables, self.view(batch, augmented), **options)
 
     def logits(self, params: Tree, stats: Tree, batch: Batch, augmented: bool = False) -> jax.Array:
@@ -110,6 +112,12 @@ class Network:
     def forward_flops(self, sample_shape: tuple[int, ...], **options: Any) -> int:
         """Count the body's FLOPs for one sample of `sample_shape`, called with `options`."""
         return forward_flops(self.body, self.body_input(sample_shape), **options)
+
+    def _variables(self, params: Tree, stats: Tree) -> Tree:
+        weights = params["body"]
+        if not isinstance(self.body, ResNet | MLP):  # a transformer computes in its weights' type
+            weights = jax.tree.map(lambda leaf: leaf.astype(self.body.dtype), weights)
+        return {"params": weights, "batch_stats": stats}
 
 
 def new_head(rng: np.random.Generator, width: int, classes: int, bias: bool = True) -> Tree:

@@ -1,0 +1,166 @@
+"""The first half of `Classifier.adapt`: training an adapter, and trying it on held-out photos."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from data_pipelines.base.errors import InputError
+from data_pipelines.base.prefetch import prefetched
+from ocl_jax.classifier import creation, pictures
+from ocl_jax.classifier.encoder import Encoder
+from ocl_jax.classifier.migration import Migration, carried_over
+from ocl_jax.features.adaptation.settings import AdaptationSettings
+from ocl_jax.features.adaptation.training import Training
+from ocl_jax.learners.knn.acm import ACM
+from ocl_jax.learners.knn.near_copies import Bursts
+from ocl_jax.learners.training.batches import chunks
+from ocl_jax.models.adapters import Adapter
+from ocl_jax.models.backbone import NetworkBackbone
+from ocl_jax.storage import files, layout
+from ocl_jax.storage.lock import WriterLock
+from ocl_jax.workdir.workdir import Workdir
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 512
+_BLOCK = 64  # photos between two looks at the progress bar
+
+
+class Trial(NamedTuple):
+    """How an adapter did on photos that neither it nor the memory had seen.
+
+    Args:
+        trained_on: The number of photos that it was trained on.
+        held_out: The number of those others.
+        before: The accuracy on them with the frozen backbone, from 0 to 1.
+        after: The same with the adapter.
+    """
+
+    trained_on: int
+    held_out: int
+    before: float
+    after: float
+
+    @property
+    def has_gained(self) -> bool:
+        """Whether the adapter is kept."""
+        return self.after > self.before
+
+    def __str__(self) -> str:
+        if not self.held_out:
+            return (
+                "There is nothing to test an adapter on, so the backbone stays frozen. It takes "
+                "two classes, and photos of one that are not near copies of each other."
+            )
+        verdict = (
+            "The adapter is kept" if self.has_gained else "That is no gain, so it stays frozen"
+        )
+        return (
+            f"Accuracy on {self.held_out:,} held-out photos: {self.before:.1%} with the frozen "
+            f"backbone, and {self.after:.1%} adapted to {self.trained_on:,} others. {verdict}."
+        )
+
+
+def create(source: Migration, encoder: Encoder, target: Workdir, every_seconds: float) -> None:
+    """Save in `target` an empty classifier with the `encoder`'s backbone, adapted if that gains.
+
+    The training on the photos of `source` is saved there too, `every_seconds`, until it is over.
+    """
+    if not isinstance(backbone := encoder.backbone, NetworkBackbone):
+        raise InputError(
+            f"{encoder.setup.config['backbone']} has no weights to adapt. `migrate` to another "
+            "--backbone first."
+        )
+    settings = carried_over(encoder.setup, {})
+    with WriterLock(target.path):
+        frozen = backbone.with_adapter(None)
+        adapter, trial = _train_and_try(source, frozen, settings, target, every_seconds)
+    creation.create(
+        target, settings, adapter=adapter, migrated_from=source.origin, trial=trial._asdict()
+    )
+
+
+def _train_and_try(
+    source: Migration,
+    backbone: NetworkBackbone,
+    settings: dict[str, Any],
+    target: Workdir,
+    every_seconds: float,
+) -> tuple[Adapter | None, Trial]:
+    """Return an adapter, if it gains in a classifier with these `settings`, and how it did."""
+    recipe, seed = AdaptationSettings(), settings["seed"]
+    places = source.places_with_pictures(below=_samples_at_first_launch(source, target))
+    places = places[recipe.balanced_sample(source.codes[places], seed)]
+    places, pixels, frozen = _read_and_embed(source, places, backbone)
+    codes = source.codes[places]
+    is_held_out = _held_out(frozen, codes, seed) if len(set(codes)) > 1 else np.zeros(0, bool)
+    if not is_held_out.any():
+        return None, Trial(0, 0, 0.0, 0.0)
+
+    trained = np.flatnonzero(~is_held_out)
+    training = Training(backbone, source.hashes[places[trained]], codes[trained], recipe, seed)
+    folder = target.path / layout.ADAPTING
+    adapter = training.run(lambda: pixels[trained], folder, every_seconds, frozen[trained])
+    adapted = backbone.with_adapter(adapter)
+    blocks = tqdm(list(chunks(range(len(pixels)), _BLOCK)), desc="testing", unit=" blocks")
+    features = np.concatenate([adapted(pixels[rows]) for rows in blocks])
+
+    before, after = (_accuracy(each, codes, is_held_out, settings) for each in (frozen, features))
+    trial = Trial(len(trained), int(is_held_out.sum()), before, after)
+    return adapter if trial.has_gained else None, trial
+
+
+def _samples_at_first_launch(source: Migration, target: Workdir) -> int:
+    """Return how many samples the source had then. With later ones, training would start again."""
+    path = target.path / layout.ADAPTING / "source.json"
+    if not path.exists():
+        files.write_json(path, {"source": source.origin, "samples": source.length})
+    noted = files.read_json(path)
+    if noted["source"] != source.origin:
+        raise InputError(f"{target.path} holds an adaptation of {noted['source']}. Choose another.")
+    return noted["samples"]
+
+
+def _read_and_embed(
+    source: Migration, places: np.ndarray, backbone: NetworkBackbone
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `places` whose samples are not forgotten meanwhile, their pixels and features."""
+
+    def read(place: int) -> np.ndarray | None:
+        picture = source.picture_at(place)
+        return pictures.prepared([("", picture)], backbone.preprocessing)[0][0] if picture else None
+
+    photos = list(
+        tqdm(prefetched(read, places.tolist(), 2), "reading", len(places), unit=" photos")
+    )
+    is_there = [photo is not None for photo in photos]
+    pixels = np.array(list(itertools.compress(photos, is_there)))
+    blocks = tqdm(list(chunks(range(len(pixels)), _BLOCK)), desc="embedding", unit=" blocks")
+    features = [np.empty((0, backbone.width)), *(backbone(pixels[rows]) for rows in blocks)]
+    return places[is_there], pixels, np.concatenate(features, dtype=np.float32)
+
+
+def _held_out(features: np.ndarray, codes: np.ndarray, seed: int) -> np.ndarray:
+    """Choose whole bursts of near copies, at random, but never the last one of a class."""
+    memory = ACM(features.shape[1], k=1, scale=False, metric="cosine", memory="scan")
+    memory.learn(features, codes)
+    with memory.store.reading() as snapshot:
+        bursts = Bursts.of(snapshot.memory, len(codes)).numbers(snapshot.memory)
+    is_held_out = np.zeros(len(codes), bool)
+    wanted = min(_HELD_OUT_SHARE * len(codes), _MOST_HELD_OUT)
+    for burst in np.random.default_rng(seed).permutation(bursts.max() + 1):
+        is_in_burst = bursts == burst
+        is_left_of_its_class = (codes == codes[is_in_burst][0]) & ~is_held_out & ~is_in_burst
+        if is_held_out.sum() < wanted and is_left_of_its_class.any():
+            is_held_out |= is_in_burst
+    return is_held_out
+
+
+def _accuracy(
+    features: np.ndarray, codes: np.ndarray, is_held_out: np.ndarray, settings: dict[str, Any]
+) -> float:
+    """Teach the other photos to a learner like the classifier's, and score the held-out ones."""
+    arguments = {key: settings[key] for key in ("k", "scale", "metric", "seed") if key in settings}
+    learner = creation.LEARNERS[settings["method"]](features.shape[1], **arguments)
+    learner.learn(features[~is_held_out], codes[~is_held_out])
+    return float((learner.predict(features[is_held_out]) == codes[is_held_out]).mean())

@@ -1,0 +1,1 @@
+"""Training an adapter for a pretrained backbone, on some labelled photos."""
