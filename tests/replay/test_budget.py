@@ -127,7 +127,10 @@ def test_a_diverged_learner_stops_and_cannot_be_saved():
         ({"rate": 1}, "Unknown setting 'rate'"),
         ({"network": {"widths": "wide"}}, "network.widths"),
         ({"network": {"kind": "small_resnet"}}, "takes images"),
-        ({"network": {}, "data_kind": "images", "backbone": "dinov2_small"}, "Only ResNets"),
+        (
+            {"data_kind": "images", "backbone": "pixels", "network": {"kind": "backbone"}},
+            "Only ResNets",
+        ),
     ],
 )
 def test_bad_settings_are_named(settings, message):

@@ -1,6 +1,6 @@
 """One step of training an adapter, as pure functions.
 
-    logits = 30 * unit(features - centre) @ head
+    logits = 16 * unit(features - centre) @ head
 
 The head is thrown away afterwards. It starts as a ridge fit on the frozen features, so that the
 first gradients already say what the features lack.
@@ -16,7 +16,7 @@ from ocl_jax.learners.training import Batch, Network, TrainState, Tree, losses, 
 from ocl_jax.models import adapters
 from ocl_jax.models.state_dict import Tensors
 
-_SHARPNESS = 30
+_SHARPNESS = 16
 _RIDGE = 0.1
 
 

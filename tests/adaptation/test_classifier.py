@@ -1,0 +1,205 @@
+"""`adapt`, on synthetic pictures and a tiny ViT with random weights."""
+
+import copy
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ocl_jax import Classifier, InputError
+from ocl_jax.classifier import adapting
+from ocl_jax.classifier.migration import Migration
+from ocl_jax.features.adaptation.training import Training
+from ocl_jax.memory.hashes import hash_bytes
+from ocl_jax.models.adapters import Adapter
+from tests.adaptation.conftest import TINTS, count_calls, killed, tinted
+from tests.helpers import flip, stored_in
+
+pytestmark = pytest.mark.slow
+
+ADAPT = "adapt --workdir=source --to=new"
+
+
+@pytest.fixture
+def source(cli, vit, manifest):
+    """An ACM that was taught 144 pictures, whose brightness misleads the frozen backbone."""
+    cli(f"learn --workdir=source --data={manifest()} --backbone=vit --resolution=12 --method=acm")
+    return Classifier.load("source")
+
+
+def contents(classifier):
+    return {sample.path: sample.label for sample in classifier.samples()}
+
+
+def adapter_in(folder):
+    return Adapter.from_bytes(Path(folder, "adapter.safetensors").read_bytes())
+
+
+def hash_of(path):
+    return hash_bytes(Path(path).read_bytes())
+
+
+def test_adapting_gains_on_new_photos_and_keeps_every_label(cli, source):
+    before = stored_in("source")
+    printed = cli(ADAPT).out
+    new = Classifier.load("new")
+    assert stored_in("source") == before and not Path("new/records/adapting").exists()
+    assert f"{new.trial.before:.1%} with the frozen backbone, and {new.trial.after:.1%}" in printed
+    assert new.is_adapted and new.trial.trained_on + new.trial.held_out == 144
+    assert len(adapter_in("new").photos) == new.trial.trained_on
+
+    taught = contents(source)
+    assert contents(new) == taught and new.predict(list(taught)).tolist() == list(taught.values())
+    rng, labels = np.random.default_rng(1), np.array(list(TINTS) * 50)
+    unseen = [tinted(label, rng) for label in labels]
+    frozen, adapted = ((each.predict(unseen) == labels).mean() for each in (source, new))
+    assert adapted > frozen + 0.05
+
+    with new:
+        new.learn(np.full((12, 12, 3), (200, 0, 200), np.uint8), "purple")
+    assert new.predict(np.full((12, 12, 3), (190, 10, 195), np.uint8)).tolist() == ["purple"]
+
+
+def test_without_a_gain_the_new_classifier_is_frozen(cli, source, monkeypatch):
+    still = {"learning_rate": 0.0, "momentum": 0.9, "weight_decay": 0.0}
+    monkeypatch.setattr(Training, "_rates", lambda *_: still)
+    assert "stays frozen" in cli(ADAPT).out
+    new = Classifier.load("new")
+    assert not new.is_adapted and not Path("new/adapter.safetensors").exists()
+    assert new.trial.before == new.trial.after and contents(new) == contents(source)
+    np.testing.assert_array_equal(*(each.encode("0.png").embeddings for each in (new, source)))
+
+
+@pytest.mark.parametrize("labels", [[], ["red"] * 3, ["red", "green", "blue"]])
+def test_too_few_photos_are_carried_over_untrained(vit, labels, monkeypatch):
+    monkeypatch.setattr(Training, "run", pytest.fail)
+    rng = np.random.default_rng(0)
+    with Classifier.create("source", str(vit), 12, keep_pictures=True) as source:
+        source.learn([tinted(label, rng) for label in labels], labels)
+    new = source.adapt("new")
+    assert "stays frozen" in str(new.trial) and new.classes() == source.classes()
+
+
+def test_near_copies_are_held_out_together_and_no_class_whole():
+    rng = np.random.default_rng(0)
+    burst_of = np.repeat(np.arange(60), 4)
+    features = rng.normal(size=(60, 128))[burst_of] + 0.05 * rng.normal(size=(240, 128))
+    codes = np.where(burst_of < 20, burst_of, 20 + burst_of % 4)  # twenty classes are one burst
+    is_held_out = adapting._held_out(features, codes, seed=0)
+    assert is_held_out.sum() == 48 and not set(burst_of[is_held_out]) & set(burst_of[~is_held_out])
+    assert set(codes[~is_held_out]) == set(codes)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(adapting, "_read_and_embed"), (Training, "_train"), (Migration, "_pictures_at")],
+)
+def test_what_the_source_is_told_meanwhile_is_carried_over(cli, source, monkeypatch, owner, name):
+    gone, original, calls = [3, 100, 140], getattr(owner, name), iter(range(10**6))
+    with source:
+        source.keep_pictures()
+
+    def meanwhile(*arguments):
+        if not next(calls):
+            with source:
+                source.forget(gone)
+                source.relabel([5], "other")
+                source.learn("170.png", "late")
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, meanwhile)
+    done, new = cli(ADAPT), Classifier.load("new")
+    assert contents(new) == contents(source) and len(new) == 142
+    assert {"other", "late"} < set(new.classes()) and "140.png" not in contents(new)
+    has_trace = np.isin([hash_of(f"{row}.png") for row in gone], adapter_in("new").photos).any()
+    assert ("keeps a trace" in done.err) == has_trace == (name != "_read_and_embed")
+
+
+def test_a_killed_adaptation_goes_on_from_its_step_though_the_source_grows(
+    cli, source, monkeypatch
+):
+    cli("adapt --workdir=source --to=whole")
+    line = f"{ADAPT} --config.checkpoint.every_seconds=0"
+    training = "ocl_jax.features.adaptation.training:Training"
+    assert killed(line, (training, "_rates", 21, int(signal.SIGKILL))) == [-9]
+    with source:
+        source.learn("170.png", "late")
+    steps = count_calls(monkeypatch, Training, "_rates", lambda _, done: done)
+    cli(line)
+    assert steps[0] == 20 and adapter_in("new").digest == adapter_in("whole").digest
+    assert contents(Classifier.load("new")) == contents(source)
+
+    steps.clear()
+    assert "0 new samples" in cli(line).out and not steps
+
+
+def test_adapting_again_starts_from_the_original_weights_and_drops_the_trace(cli, source):
+    seen = set(source.adapt("first")._encoder.adapter.photos.tolist())
+    path = next(each.path for each in source.samples() if hash_of(each.path) in seen)
+    forgot = cli(f"forget --workdir=first --paths={path}")
+    assert "adapter" in forgot.out and "keeps a trace" in forgot.err
+    assert "adapter" not in cli(f"forget --workdir=source --paths={path}").out
+
+    assert "trace" not in cli("adapt --workdir=first --to=again").err
+    cli(ADAPT)
+    assert adapter_in("again").digest == adapter_in("new").digest != adapter_in("first").digest
+
+
+def test_the_adapter_goes_with_copies_and_is_checked(cli, source):
+    new = source.adapt("new")
+    new.save("copy", weights=True)
+    cli("migrate --workdir=new --to=hybrid --method=hybrid")
+    assert "does not fit" in cli("migrate --workdir=new --to=larger --resolution=16").err
+    assert not Classifier.load("larger").is_adapted
+
+    flip("new/adapter.safetensors")
+    with pytest.raises(InputError, match=r"adapter\.safetensors is damaged"):
+        Classifier.load("new")
+    assert "adapter.safetensors" in cli("check --workdir=new", status=2).out
+    cli("check --workdir=new --salvage=salvaged")
+    expected = new.encode("170.png").embeddings
+    assert np.abs(expected - source.encode("170.png").embeddings).max() > 0.01
+    for other in (copy.deepcopy(new), *map(Classifier.load, ("hybrid", "salvaged"))):
+        np.testing.assert_array_equal(other.encode("170.png").embeddings, expected)
+    shutil.rmtree("vit")
+    np.testing.assert_array_equal(Classifier.load("copy").encode("170.png").embeddings, expected)
+    assert "is whole" in cli("check --workdir=copy").out
+
+
+def test_cached_features_of_the_frozen_backbone_are_not_taken_for_adapted_ones(cli, source):
+    new = source.adapt("new")
+    cli("learn --workdir=new --data=photos.csv --remember=all")
+    new.refresh()
+    (nearest,) = new.explain("170.png", neighbours=1)[0].neighbours
+    assert (nearest.path, nearest.similarity) == ("170.png", pytest.approx(1, abs=2e-3))
+    pixels = np.asarray(Image.open("170.png"))  # the same pixels, under another hash
+    assert new.explain(pixels)[0].neighbours[0].path == "170.png"
+
+
+def test_missing_photos_are_treated_as_migrate_does(cli, source):
+    Path("moved").mkdir()
+    Path("7.png").rename("moved/seven.png")
+    assert "--skip_missing" in cli(ADAPT, status=2).err and not Path("new").exists()
+    assert "7.png" in cli(f"{ADAPT} --skip_missing").out and len(Classifier.load("new")) == 143
+    assert len(source.adapt("new", data="moved")) == 144
+
+
+def test_what_cannot_be_adapted_is_refused_before_any_training(cli, source, monkeypatch):
+    monkeypatch.setattr(Training, "run", pytest.fail)
+    cli("learn --workdir=rows --data=synthetic:50:4")
+    cli("learn --workdir=pixels --data=photos.csv --backbone=pixels --resolution=4")
+    cli("migrate --workdir=source --to=migrated")
+    Path("used").mkdir()
+    Path("used/adapter.safetensors").write_text("someone's own")
+    for workdir, to, message in [
+        ("rows", "new", "holds features"),
+        ("pixels", "new", "no weights to adapt"),
+        ("source", "source", "holds another classifier"),
+        ("source", "migrated", "made by `migrate`"),
+        ("source", "used", "would write over it"),
+    ]:
+        assert message in cli(f"adapt --workdir={workdir} --to={to}", status=2).err
+    assert not Path("new").exists()
