@@ -18,12 +18,15 @@ from PIL import Image, ImageEnhance
 
 from ocl_jax import ACM, Hybrid
 from ocl_jax.classifier.abstract import abstract_pictures
+from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.learners.knn.novelty import NEW
-from ocl_jax.memory.hashes import hash_rows
+from ocl_jax.memory.hashes import hash_bytes, hash_rows
 from ocl_jax.models.backbone import Backbone, load_backbone
+from ocl_jax.workdir.workdir import Workdir
 
 _PHOTOS = flags.DEFINE_string("photos", None, "The folder with grocery/ and flowers/.")
 _BACKBONE = flags.DEFINE_string("backbone", "dinov2_small", "A name, or a file of weights.")
+_ADAPTED = flags.DEFINE_string("adapted", "", "Use the backbone of this classifier instead.")
 _DRAWS, _ASKED, _MORE_FRAMES, _SURE = 30, 50, 3, 0.95
 _LARGE_CLASS = 40
 
@@ -38,9 +41,14 @@ class PhotoSet(NamedTuple):
     def read(cls, name: str, backbone: Backbone, taught: int, asked: int) -> "PhotoSet":
         """Embed so many photos a class. Every eighth class gets enough to be the large one."""
         rng, photos, bursts = np.random.default_rng(1), [], []
+        adapter = getattr(backbone, "adapter", None)
+        seen = set(adapter.photos.tolist()) if adapter else set()  # they would be too easy
         for number, folder in enumerate(sorted(Path(f"{_PHOTOS.value}/{name}/images").iterdir())):
             count = taught + asked if number % 8 else max(taught + asked, _LARGE_CLASS)
-            paths = rng.permutation(sorted(map(str, folder.iterdir())))[:count]
+            unseen = (
+                path for path in folder.iterdir() if hash_bytes(path.read_bytes()) not in seen
+            )
+            paths = rng.permutation(sorted(map(str, unseen)))[:count]
             opened = [Image.open(path).convert("RGB") for path in paths]
             frames = [
                 next_frame(each, rng) for each in opened[:taught] for _ in range(_MORE_FRAMES)
@@ -126,7 +134,10 @@ def accuracy_beside_a_large_class(photos: list[np.ndarray]) -> np.ndarray:
 
 
 def main(_: list[str]) -> None:
-    backbone = load_backbone(_BACKBONE.value, crop="whole")
+    if _ADAPTED.value:
+        backbone = Encoder.read(Workdir.open(_ADAPTED.value)).backbone
+    else:
+        backbone = load_backbone(_BACKBONE.value, crop="whole")
     unrelated = embed(backbone, abstract_pictures())
     grocery = PhotoSet.read("grocery", backbone, taught=5, asked=8)
     flowers = PhotoSet.read("flowers", backbone, taught=25, asked=75)

@@ -23,6 +23,7 @@ from ocl_jax.storage.lock import WriterLock
 from ocl_jax.workdir.workdir import Workdir
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 512
+_LEAST_GAIN = 2  # held-out photos. One alone is too often luck
 _BLOCK = 64  # photos between two looks at the progress bar
 
 
@@ -44,7 +45,7 @@ class Trial(NamedTuple):
     @property
     def has_gained(self) -> bool:
         """Whether the adapter is kept."""
-        return self.after > self.before
+        return round((self.after - self.before) * self.held_out) >= _LEAST_GAIN
 
     def __str__(self) -> str:
         if not self.held_out:
@@ -53,7 +54,9 @@ class Trial(NamedTuple):
                 "two classes, and photos of one that are not near copies of each other."
             )
         verdict = (
-            "The adapter is kept" if self.has_gained else "That is no gain, so it stays frozen"
+            "The adapter is kept"
+            if self.has_gained
+            else "That is no clear gain, so the backbone stays frozen"
         )
         return (
             f"Accuracy on {self.held_out:,} held-out photos: {self.before:.1%} with the frozen "

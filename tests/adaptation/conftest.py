@@ -12,8 +12,8 @@ TINTS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 
 
 
 def tinted(label, rng):
-    """A synthetic picture. Its brightness, which says nothing, outweighs its tint."""
-    pixels = rng.uniform(30, 190) + 14 * np.array(TINTS[label]) + rng.normal(0, 12, (12, 12, 3))
+    """A synthetic picture of any brightness, with the tint of its label."""
+    pixels = rng.uniform(30, 190) + 30 * np.array(TINTS[label]) + rng.normal(0, 12, (12, 12, 3))
     return pixels.clip(0, 255).astype(np.uint8)
 
 

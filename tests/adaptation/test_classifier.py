@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from ocl_jax import Classifier, InputError
 from ocl_jax.classifier import adapting
@@ -15,7 +16,7 @@ from ocl_jax.classifier.migration import Migration
 from ocl_jax.features.adaptation.training import Training
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.adapters import Adapter
-from tests.adaptation.conftest import TINTS, count_calls, killed, tinted
+from tests.adaptation.conftest import count_calls, killed, tinted
 from tests.helpers import flip, stored_in
 
 pytestmark = pytest.mark.slow
@@ -24,9 +25,11 @@ ADAPT = "adapt --workdir=source --to=new"
 
 
 @pytest.fixture
-def source(cli, vit, manifest):
-    """An ACM that was taught 144 pictures, whose brightness misleads the frozen backbone."""
-    cli(f"learn --workdir=source --data={manifest()} --backbone=vit --resolution=12 --method=acm")
+def source(cli, vit, manifest, monkeypatch):
+    """An ACM that was taught 144 pictures. Random weights gain by luck, so any adapter is kept."""
+    monkeypatch.setattr(adapting, "_LEAST_GAIN", -100)
+    settings = "--backbone=vit --resolution=12 --method=acm --config.k=1"
+    cli(f"learn --workdir=source --data={manifest()} {settings}")
     return Classifier.load("source")
 
 
@@ -42,28 +45,42 @@ def hash_of(path):
     return hash_bytes(Path(path).read_bytes())
 
 
-def test_adapting_gains_on_new_photos_and_keeps_every_label(cli, source):
+def test_adapting_gains_on_new_digits_and_a_later_class_needs_one_photo():
+    digits = load_digits()
+    pictures, labels = (15 * digits.images).astype(np.uint8)[..., None].repeat(3, 3), digits.target
+    known, nines = np.flatnonzero(labels < 9), pictures[labels == 9]
+    taught, unseen = known[:300], known[-300:]
+    with Classifier.create("source", "resnet18", 32, keep_pictures=True) as source:
+        source.learn(pictures[taught], labels[taught])
+    with source.adapt("new") as new:
+        frozen, adapted = (
+            each.predict(pictures[unseen]) == labels[unseen] for each in (source, new)
+        )
+        assert new.is_adapted and adapted.mean() > frozen.mean() + 0.03
+        assert (new.predict(pictures[taught]) == labels[taught]).all()
+        new.learn(nines[0], 9)
+        assert new.predict(nines[0] + 1).tolist() == [9]
+
+
+def test_the_command_prints_its_trial_and_leaves_the_source_as_it_was(cli, source):
     before = stored_in("source")
     printed = cli(ADAPT).out
     new = Classifier.load("new")
     assert stored_in("source") == before and not Path("new/records/adapting").exists()
     assert f"{new.trial.before:.1%} with the frozen backbone, and {new.trial.after:.1%}" in printed
-    assert new.is_adapted and new.trial.trained_on + new.trial.held_out == 144
+    assert new.trial.trained_on + new.trial.held_out == 144
     assert len(adapter_in("new").photos) == new.trial.trained_on
-
     taught = contents(source)
     assert contents(new) == taught and new.predict(list(taught)).tolist() == list(taught.values())
-    rng, labels = np.random.default_rng(1), np.array(list(TINTS) * 50)
-    unseen = [tinted(label, rng) for label in labels]
-    frozen, adapted = ((each.predict(unseen) == labels).mean() for each in (source, new))
-    assert adapted > frozen + 0.05
 
-    with new:
-        new.learn(np.full((12, 12, 3), (200, 0, 200), np.uint8), "purple")
-    assert new.predict(np.full((12, 12, 3), (190, 10, 195), np.uint8)).tolist() == ["purple"]
+
+@pytest.mark.parametrize(("right_after", "is_kept"), [(19, False), (21, False), (22, True)])
+def test_one_photo_more_is_no_gain(right_after, is_kept):
+    assert adapting.Trial(120, 30, 20 / 30, right_after / 30).has_gained == is_kept
 
 
 def test_without_a_gain_the_new_classifier_is_frozen(cli, source, monkeypatch):
+    monkeypatch.setattr(adapting, "_LEAST_GAIN", 2)
     still = {"learning_rate": 0.0, "momentum": 0.9, "weight_decay": 0.0}
     monkeypatch.setattr(Training, "_rates", lambda *_: still)
     assert "stays frozen" in cli(ADAPT).out
