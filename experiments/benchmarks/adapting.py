@@ -69,7 +69,8 @@ def main(_: list[str]) -> None:
     (photos, labels), test = draw(_DATA.value, _TAUGHT.value, _EACH.value)
     later, other_test = draw(_OTHER.value, 0, each=1)
     rng, classes = np.random.default_rng(_SEED.value), np.unique(labels)
-    for place in np.flatnonzero(rng.random(len(labels)) < _NOISE.value):
+    wrong = np.flatnonzero(rng.random(len(labels)) < _NOISE.value)
+    for place in wrong:
         labels[place] = rng.choice(classes[classes != labels[place]])
 
     with tempfile.TemporaryDirectory() as folder:
@@ -84,6 +85,9 @@ def main(_: list[str]) -> None:
         print(f"Taught photos with their label: {(adapted.predict(photos) == labels).mean():.1%}")
         for name, classifier in (("Frozen", frozen), ("Adapted", adapted)):
             print(f"{name}: {describe(copy.deepcopy(classifier), test, later, other_test)}")
+            if len(wrong):
+                listed = [suspect.id for suspect in classifier.audit()]
+                print(f"  `audit` finds {np.isin(wrong, listed).mean():.0%} of the wrong labels")
 
 
 if __name__ == "__main__":

@@ -18,13 +18,14 @@ from ocl_jax.learners.knn.near_copies import Bursts
 from ocl_jax.learners.training.batches import chunks
 from ocl_jax.models.adapters import Adapter
 from ocl_jax.models.backbone import NetworkBackbone
+from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.storage import files, layout
 from ocl_jax.storage.lock import WriterLock
 from ocl_jax.workdir.workdir import Workdir
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 512
 _LEAST_GAIN = 2  # held-out photos. One alone is too often luck
-_BLOCK = 64  # photos between two looks at the progress bar
+_READING_THREADS = 4
 
 
 class Trial(NamedTuple):
@@ -94,8 +95,8 @@ def _train_and_try(
     recipe, seed = AdaptationSettings(), settings["seed"]
     places = source.places_with_pictures(below=_samples_at_first_launch(source, target))
     places = places[recipe.balanced_sample(source.codes[places], seed)]
-    places, pixels, frozen = _read_and_embed(source, places, backbone)
-    codes = source.codes[places]
+    places, pixels = _read(source, places, backbone.preprocessing)
+    codes, frozen = source.codes[places], _features(backbone, pixels, "frozen")
     is_held_out = _held_out(frozen, codes, seed) if len(set(codes)) > 1 else np.zeros(0, bool)
     if not is_held_out.any():
         return None, Trial(0, 0, 0.0, 0.0)
@@ -104,11 +105,9 @@ def _train_and_try(
     training = Training(backbone, source.hashes[places[trained]], codes[trained], recipe, seed)
     folder = target.path / layout.ADAPTING
     adapter = training.run(lambda: pixels[trained], folder, every_seconds, frozen[trained])
-    adapted = backbone.with_adapter(adapter)
-    blocks = tqdm(list(chunks(range(len(pixels)), _BLOCK)), desc="testing", unit=" blocks")
-    features = np.concatenate([adapted(pixels[rows]) for rows in blocks])
+    adapted = _features(backbone.with_adapter(adapter), pixels, "adapted")
 
-    before, after = (_accuracy(each, codes, is_held_out, settings) for each in (frozen, features))
+    before, after = (_accuracy(each, codes, is_held_out, settings) for each in (frozen, adapted))
     trial = Trial(len(trained), int(is_held_out.sum()), before, after)
     return adapter if trial.has_gained else None, trial
 
@@ -124,23 +123,28 @@ def _samples_at_first_launch(source: Migration, target: Workdir) -> int:
     return noted["samples"]
 
 
-def _read_and_embed(
-    source: Migration, places: np.ndarray, backbone: NetworkBackbone
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the `places` whose samples are not forgotten meanwhile, their pixels and features."""
+def _read(
+    source: Migration, places: np.ndarray, preprocessing: Preprocessing
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `places` whose samples are not forgotten meanwhile, and their pixels."""
 
     def read(place: int) -> np.ndarray | None:
         picture = source.picture_at(place)
-        return pictures.prepared([("", picture)], backbone.preprocessing)[0][0] if picture else None
+        return preprocessing(pictures.opened(picture, preprocessing.resize)[0]) if picture else None
 
-    photos = list(
-        tqdm(prefetched(read, places.tolist(), 2), "reading", len(places), unit=" photos")
-    )
+    reading = prefetched(read, places.tolist(), _READING_THREADS)
+    photos = list(tqdm(reading, desc="reading", total=len(places), unit=" photos", delay=1))
     is_there = [photo is not None for photo in photos]
-    pixels = np.array(list(itertools.compress(photos, is_there)))
-    blocks = tqdm(list(chunks(range(len(pixels)), _BLOCK)), desc="embedding", unit=" blocks")
-    features = [np.empty((0, backbone.width)), *(backbone(pixels[rows]) for rows in blocks)]
-    return places[is_there], pixels, np.concatenate(features, dtype=np.float32)
+    return places[is_there], np.array(list(itertools.compress(photos, is_there)))
+
+
+def _features(backbone: NetworkBackbone, pixels: np.ndarray, step: str) -> np.ndarray:
+    features = np.empty((len(pixels), backbone.width), np.float32)
+    with tqdm(desc=step, total=len(pixels), unit=" photos") as bar:
+        for rows in chunks(range(len(pixels)), backbone.batch_size):
+            features[rows] = backbone(pixels[rows])
+            bar.update(len(rows))
+    return features
 
 
 def _held_out(features: np.ndarray, codes: np.ndarray, seed: int) -> np.ndarray:

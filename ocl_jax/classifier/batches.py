@@ -34,6 +34,7 @@ class Encoded(NamedTuple):
     paths: list[str]  # may be empty
     picture_at: Callable[[int], Any] | None = None  # gives the picture at a place, to keep it
     source: dict[str, Any] | None = None  # where the paths start from; see `picture_finder`
+    adapted_on: np.ndarray = np.empty(0, np.uint64)  # hashes whose labels the backbone has seen
 
     def uploaded_as(self, names: Sequence[str]) -> "Encoded":
         """Return the samples with paths that show the `names` that they were uploaded under."""

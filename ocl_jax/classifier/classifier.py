@@ -291,7 +291,8 @@ class Classifier:
 
     def encode(self, images: Pictures | Prepared) -> Encoded:
         """Run the backbone on `images`. `teach` takes the result, and then has little to do."""
-        return self._encoder(images)
+        encoded, adapter = self._encoder(images), self._encoder.adapter
+        return encoded._replace(adapted_on=adapter.photos) if adapter else encoded
 
     def predict_dataset(self, config: ConfigDict) -> Iterator[datasets.Answer]:
         """Yield an answer for each row of the data of `config`, through the feature cache."""

@@ -118,7 +118,8 @@ def _learn_new(
     predicted = store.predict_then_learn(
         encoded.embeddings[places], labels, encoded.hashes[places], paths, horizon=None
     )
-    score = Score.of(snapshot).after((predicted == labels).tolist())
+    is_unseen = ~np.isin(encoded.hashes[places], encoded.adapted_on)
+    score = Score.of(snapshot).after((predicted == labels)[is_unseen].tolist())
     store.set_metadata(score=score._asdict())
     if encoded.source and any(paths):
         note(store, "sources", [encoded.source])

@@ -50,7 +50,7 @@ def test_adapting_gains_on_new_digits_and_a_later_class_needs_one_photo():
     pictures, labels = (15 * digits.images).astype(np.uint8)[..., None].repeat(3, 3), digits.target
     known, nines = np.flatnonzero(labels < 9), pictures[labels == 9]
     taught, unseen = known[:300], known[-300:]
-    with Classifier.create("source", "resnet18", 32, keep_pictures=True) as source:
+    with Classifier.create("source", "dinov2_small", 28, keep_pictures=True) as source:
         source.learn(pictures[taught], labels[taught])
     with source.adapt("new") as new:
         frozen, adapted = (
@@ -70,6 +70,7 @@ def test_the_command_prints_its_trial_and_leaves_the_source_as_it_was(cli, sourc
     assert f"{new.trial.before:.1%} with the frozen backbone, and {new.trial.after:.1%}" in printed
     assert new.trial.trained_on + new.trial.held_out == 144
     assert len(adapter_in("new").photos) == new.trial.trained_on
+    assert new.score.scored == new.trial.held_out  # the others would flatter the running accuracy
     taught = contents(source)
     assert contents(new) == taught and new.predict(list(taught)).tolist() == list(taught.values())
 
@@ -112,7 +113,7 @@ def test_near_copies_are_held_out_together_and_no_class_whole():
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(adapting, "_read_and_embed"), (Training, "_train"), (Migration, "_pictures_at")],
+    [(adapting, "_read"), (Training, "_train"), (Migration, "_pictures_at")],
 )
 def test_what_the_source_is_told_meanwhile_is_carried_over(cli, source, monkeypatch, owner, name):
     gone, original, calls = [3, 100, 140], getattr(owner, name), iter(range(10**6))
@@ -132,7 +133,7 @@ def test_what_the_source_is_told_meanwhile_is_carried_over(cli, source, monkeypa
     assert contents(new) == contents(source) and len(new) == 142
     assert {"other", "late"} < set(new.classes()) and "140.png" not in contents(new)
     has_trace = np.isin([hash_of(f"{row}.png") for row in gone], adapter_in("new").photos).any()
-    assert ("keeps a trace" in done.err) == has_trace == (name != "_read_and_embed")
+    assert ("keeps a trace" in done.err) == has_trace == (name != "_read")
 
 
 def test_a_killed_adaptation_goes_on_from_its_step_though_the_source_grows(
