@@ -46,6 +46,7 @@ nav:
       - Compare and report: reports.md
       - Add tasks, delay or noise: scenarios.md
       - Keep a classifier: classifier.md
+      - Adapt the backbone: adapting.md
       - Serve a classifier: serving.md
       - New things and confidence: confidence.md
       - Use accelerators, clusters and object storage: scaling.md

@@ -1,7 +1,7 @@
 """Every command and snippet of the manual runs, and so does every experiment's config.
 
-Commands get tiny synthetic photos, and pixels for a backbone. Those that need a published dataset
-are only parsed, and so is `serve`.
+Commands get tiny synthetic photos, and for a backbone pixels or, on a page that adapts it, a tiny
+ViT. Those that need a published dataset are only parsed, and so is `serve`.
 """
 
 import re
@@ -16,6 +16,7 @@ from PIL import Image
 from ocl_jax.cli import arguments
 from ocl_jax.cli.main import main, parse
 from ocl_jax.config import general_config, leaves
+from tests.models.test_pretrained import write_case
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("faiss", "river", "vowpalwabbit", "tensorboardX")]
 
@@ -55,6 +56,11 @@ def test_the_page_works_as_written(page, folder, capsys):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+    small = SMALL
+    if "ocl-jax adapt " in text:
+        Path("vit").mkdir()
+        write_case("transformers_vit", Path("vit"))
+        small = ["--backbone=vit", "--resolution=12"]
     for snippet, command in STEP.findall(text):
         if snippet and not OUT_OF_REACH.search(snippet):
             named = re.match(r"# (\w+\.py)\n", snippet)
@@ -67,7 +73,7 @@ def test_the_page_works_as_written(page, folder, capsys):
                 trains = (
                     line[0] in ("run", "compare", "tune", "extract") and "--dry_run" not in line
                 )
-                line += SMALL if trains else SMALL[:2] * (line[0] in ("learn", "migrate"))
+                line += small if trains else small[:2] * (line[0] in ("learn", "migrate"))
                 assert main(line) == 0, capsys.readouterr().err
 
 
