@@ -1,6 +1,7 @@
 """The first half of `Classifier.adapt`: training an adapter, and trying it on held-out photos."""
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from ocl_jax.workdir.workdir import Workdir
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 512
 _LEAST_GAIN = 2  # held-out photos. One alone is too often luck
+_LEARNER_KEYS = ("k", "scale", "metric", "seed")  # of a classifier, that a trial follows
 _READING_THREADS = 4
 
 
@@ -33,7 +35,7 @@ class Trial(NamedTuple):
 
     Args:
         trained_on: The number of photos that it was trained on.
-        held_out: The number of those others.
+        held_out: The number of those others, with near copies as one.
         before: The accuracy on them with the frozen backbone, from 0 to 1.
         after: The same with the adapter.
     """
@@ -79,9 +81,8 @@ def create(source: Migration, encoder: Encoder, target: Workdir, every_seconds: 
     with WriterLock(target.path):
         frozen = backbone.with_adapter(None)
         adapter, trial = _train_and_try(source, frozen, settings, target, every_seconds)
-    creation.create(
-        target, settings, adapter=adapter, migrated_from=source.origin, trial=trial._asdict()
-    )
+    descent = creation.Descent(source.origin, encoder, True, adapter, trial._asdict())
+    creation.create(target, settings, descent=descent)
 
 
 def _train_and_try(
@@ -97,18 +98,22 @@ def _train_and_try(
     places = places[recipe.balanced_sample(source.codes[places], seed)]
     places, pixels = _read(source, places, backbone.preprocessing)
     codes, frozen = source.codes[places], _features(backbone, pixels, "frozen")
-    is_held_out = _held_out(frozen, codes, seed) if len(set(codes)) > 1 else np.zeros(0, bool)
-    if not is_held_out.any():
+    trained, tested = _split(frozen, codes, seed) if len(set(codes)) > 1 else (codes, codes[:0])
+    if not len(tested):
         return None, Trial(0, 0, 0.0, 0.0)
 
-    trained = np.flatnonzero(~is_held_out)
     training = Training(backbone, source.hashes[places[trained]], codes[trained], recipe, seed)
     folder = target.path / layout.ADAPTING
     adapter = training.run(lambda: pixels[trained], folder, every_seconds, frozen[trained])
     adapted = _features(backbone.with_adapter(adapter), pixels, "adapted")
 
-    before, after = (_accuracy(each, codes, is_held_out, settings) for each in (frozen, adapted))
-    trial = Trial(len(trained), int(is_held_out.sum()), before, after)
+    def accuracy(features: np.ndarray) -> float:
+        arguments = {key: settings[key] for key in _LEARNER_KEYS if key in settings}
+        learner = creation.LEARNERS[settings["method"]](backbone.width, **arguments)
+        learner.learn(features[trained], codes[trained])
+        return float((learner.predict(features[tested]) == codes[tested]).mean())
+
+    trial = Trial(len(trained), len(tested), accuracy(frozen), accuracy(adapted))
     return adapter if trial.has_gained else None, trial
 
 
@@ -147,27 +152,22 @@ def _features(backbone: NetworkBackbone, pixels: np.ndarray, step: str) -> np.nd
     return features
 
 
-def _held_out(features: np.ndarray, codes: np.ndarray, seed: int) -> np.ndarray:
-    """Choose whole bursts of near copies, at random, but never the last one of a class."""
+def _split(features: np.ndarray, codes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the photos to train on, and one of each burst of near copies that is held out.
+
+    Bursts are held out whole, at random, but never the last one of a class.
+    """
     memory = ACM(features.shape[1], k=1, scale=False, metric="cosine", memory="scan")
     memory.learn(features, codes)
     with memory.store.reading() as snapshot:
         bursts = Bursts.of(snapshot.memory, len(codes)).numbers(snapshot.memory)
-    is_held_out = np.zeros(len(codes), bool)
-    wanted = min(_HELD_OUT_SHARE * len(codes), _MOST_HELD_OUT)
+    is_trained, tested = np.ones(len(codes), bool), []
+    room = min(math.ceil(_HELD_OUT_SHARE * len(codes)), _MOST_HELD_OUT)
     for burst in np.random.default_rng(seed).permutation(bursts.max() + 1):
-        is_in_burst = bursts == burst
-        is_left_of_its_class = (codes == codes[is_in_burst][0]) & ~is_held_out & ~is_in_burst
-        if is_held_out.sum() < wanted and is_left_of_its_class.any():
-            is_held_out |= is_in_burst
-    return is_held_out
-
-
-def _accuracy(
-    features: np.ndarray, codes: np.ndarray, is_held_out: np.ndarray, settings: dict[str, Any]
-) -> float:
-    """Teach the other photos to a learner like the classifier's, and score the held-out ones."""
-    arguments = {key: settings[key] for key in ("k", "scale", "metric", "seed") if key in settings}
-    learner = creation.LEARNERS[settings["method"]](features.shape[1], **arguments)
-    learner.learn(features[~is_held_out], codes[~is_held_out])
-    return float((learner.predict(features[is_held_out]) == codes[is_held_out]).mean())
+        members = np.flatnonzero(bursts == burst)
+        in_its_class = int((is_trained & (codes == codes[members[0]])).sum())
+        if len(members) <= min(room, in_its_class - 1):
+            is_trained[members] = False
+            tested.append(members[0])
+            room -= len(members)
+    return np.flatnonzero(is_trained), np.array(tested, int)

@@ -74,7 +74,10 @@ def check(workdir: Workdir) -> CheckResult:
     else:
         encoder, living, lost = None, 0, np.empty(0, np.int64)
         if workdir.config.exists() or (state and "progress" in state):
-            passes(workdir.read_setup)
+            # Between two stages, a run's config.json may lag behind its adapter.
+            is_adapting = bool(state and state.get("progress", {}).get("is_adapting"))
+            if passes(workdir.read_setup) and not is_adapting:
+                passes(workdir.read_adapter, workdir.read_setup().resolved.adapter)
         if workdir.embedder.exists():
             passes(files.read_arrays, workdir.embedder)
     problems = list(dict.fromkeys(f"{error.path}: {error.cause}" for error in damage))

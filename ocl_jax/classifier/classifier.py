@@ -291,8 +291,7 @@ class Classifier:
 
     def encode(self, images: Pictures | Prepared) -> Encoded:
         """Run the backbone on `images`. `teach` takes the result, and then has little to do."""
-        encoded, adapter = self._encoder(images), self._encoder.adapter
-        return encoded._replace(adapted_on=adapter.photos) if adapter else encoded
+        return self._encoder(images)._replace(adapted_on=self._encoder.adapted_on)
 
     def predict_dataset(self, config: ConfigDict) -> Iterator[datasets.Answer]:
         """Yield an answer for each row of the data of `config`, through the feature cache."""
@@ -448,12 +447,9 @@ class Classifier:
         """
         job, target = self._migration(config, skip_missing), Workdir.open(to)
         if not job.is_begun_in(target):
-            setup, adapter = self._encoder.setup, self._encoder.adapter
-            if adapter and not migration.keeps_adapter(setup, chosen):
-                logging.warning("The adapter does not fit these settings. Adapt %s afterwards.", to)
-                adapter = None
-            settings = migration.carried_over(setup, chosen)
-            creation.create(target, settings, adapter=adapter, migrated_from=job.origin)
+            own = self._encoder
+            descent = creation.Descent(job.origin, own, "backbone" not in chosen, own.adapter)
+            creation.create(target, migration.carried_over(own.setup, chosen), descent=descent)
         new = Classifier(target.path)
         new.refuse_other_settings(chosen)
         if keep_pictures or self.keeps_pictures:
@@ -484,7 +480,13 @@ class Classifier:
     ) -> tuple[Classifier, migration.Migrated]:
         """Do `adapt` as the command does, with the arguments and the result of `migrate`."""
         job, target = self._migration(config, skip_missing), Workdir.open(to)
-        if not job.is_begun_in(target):
+        if job.is_begun_in(target):
+            logging.warning(
+                "%s is there already, so only changes are carried over. To train anew, adapt into "
+                "a new directory.",
+                to,
+            )
+        else:
             adapting.create(job, self._encoder, target, config.checkpoint.every_seconds)
         new = Classifier(target.path)
         if not new.trial:
@@ -622,8 +624,7 @@ class Classifier:
             feature_cache.drop_features(cache_dir, hashes)
 
     def _warn_of_trace(self, forgotten: np.ndarray) -> None:
-        adapter = self._encoder.adapter
-        if adapter and (seen := int(np.isin(adapter.photos, forgotten).sum())):
+        if seen := int(np.isin(self._encoder.adapted_on, forgotten).sum()):
             logging.warning(
                 "The adapter was trained on %d of the forgotten photos, and keeps a trace of them. "
                 "To remove it, adapt this classifier into a new directory, and delete this one.",

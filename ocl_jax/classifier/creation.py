@@ -1,8 +1,9 @@
 """Making an empty classifier, and checking that a directory holds the one that is asked for."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+from absl import logging
 from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
@@ -18,6 +19,7 @@ from ocl_jax.learners.knn.base import CONFIG_KEYS, MemoryLearner
 from ocl_jax.learners.knn.defaults import metric_for, needs_scaling
 from ocl_jax.learners.knn.hybrid.learner import Hybrid
 from ocl_jax.models.adapters import Adapter
+from ocl_jax.models.backbone import Backbone, NetworkBackbone
 from ocl_jax.models.pretrained import lasting_name
 from ocl_jax.workdir.setup import Resolved, Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
@@ -28,13 +30,22 @@ RANKERS = {kind.__name__: kind.ranker_class for kind in (ACM, Hybrid)}  # by the
 BACKBONE_KEYS = ("backbone", "resolution", "preprocessing", "precision")
 
 
+class Descent(NamedTuple):
+    """The classifier that a new one is made from."""
+
+    directory: str
+    encoder: Encoder
+    shares_weights: bool  # then they are taken from wherever that one finds them
+    adapter: Adapter | None  # is dropped unless the new backbone is the same
+    trial: dict[str, Any] | None = None
+
+
 def create(
     workdir: Workdir,
     chosen: dict[str, Any],
     keep_pictures: bool = False,
     dataset: Dataset | None = None,
-    adapter: Adapter | None = None,
-    **descent: Any,
+    descent: Descent | None = None,
 ) -> Encoder:
     """Save an empty classifier in `workdir`, and return its encoder.
 
@@ -43,8 +54,7 @@ def create(
         chosen: By config key, the settings that differ from the defaults.
         keep_pictures: Whether it keeps the pictures that it is taught.
         dataset: If it holds features, the classifier takes such rows instead of pictures.
-        adapter: For its backbone.
-        **descent: If it is to get another's samples, the fields of `Resolved` that say so.
+        descent: If it is to get another's samples, what else it takes from that one.
     """
     config = configs.general_config()
     defaults = {"method": "hybrid", "backbone": BACKBONE}
@@ -61,7 +71,7 @@ def create(
         config.scale = needs_scaling(features, dataset.splits["train"]) or "auto"
     if features is not None:
         _refuse_backbone_settings(chosen | ({"keep_pictures": True} if keep_pictures else {}))
-    encoder = _new_encoder(config, features, adapter, descent)
+    encoder = _new_encoder(config, features, descent)
     arguments = {key: encoder.setup.config[key] for key in CONFIG_KEYS}
     learner: MemoryLearner = LEARNERS[config.method](
         dim=encoder.embedder.width, directory=workdir.path, **arguments
@@ -70,6 +80,8 @@ def create(
     with store.transaction():
         store.check_writable()
         encoder.write(workdir)
+        if descent and descent.shares_weights:
+            descent.encoder.pass_on_weights(encoder.weights_in(workdir.path))
         if keep_pictures:
             PictureStore(store).begin()
         store.set_metadata(**Readings(first_id=0).to_metadata(), **encoder.spare_copy(workdir))
@@ -144,9 +156,7 @@ def _refuse_backbone_settings(chosen: dict[str, Any]) -> None:
             )
 
 
-def _new_encoder(
-    config: ConfigDict, features: Features | None, adapter: Adapter | None, descent: dict[str, Any]
-) -> Encoder:
+def _new_encoder(config: ConfigDict, features: Features | None, descent: Descent | None) -> Encoder:
     """Return an encoder with no embedder: a classifier has no pretrain split to fit one on."""
     settings = configs.as_stored(config)
     if settings["metric"] == "auto":
@@ -157,21 +167,44 @@ def _new_encoder(
         data_kind="images",
         metric=settings["metric"],
         scale=settings["scale"],
-        adapter=adapter.digest if adapter else None,
-        **descent,
+        migrated_from=descent.directory if descent else None,
+        trial=descent.trial if descent else None,
     )
     if features is not None:
         columns = list(features.columns)
         resolved = dataclasses.replace(resolved, data_kind="features", feature_names=columns)
         return Encoder(Setup(settings, {}, resolved), Embedder(features.width))
 
-    backbone = backbone_of(config, config.precision)
-    settings["backbone"] = lasting_name(config.backbone)
-    resolved = resolved.with_backbone(config.backbone, backbone)
+    name, with_configs = config.backbone, True
+    if descent and descent.shares_weights:
+        name, with_configs = descent.encoder.backbone_source()
+    backbone = backbone_of({**settings, "backbone": name}, config.precision, with_configs)
+    is_a_copy = descent and descent.shares_weights and descent.encoder.own_weights()
+    settings["backbone"] = config.backbone if is_a_copy else lasting_name(name)
+    adapter = _adapter_for(backbone, descent) if descent else None
+    resolved = dataclasses.replace(
+        resolved.with_backbone(name, backbone), adapter=adapter.digest if adapter else None
+    )
+    if not with_configs:
+        resolved = dataclasses.replace(resolved, backbone_configs=False)
     encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width), adapter)
     if not adapter:
         encoder.backbone = backbone
     return encoder
+
+
+def _adapter_for(backbone: Backbone, descent: Descent) -> Adapter | None:
+    """Return the adapter if it is for these very weights and pixels, in whatever precision."""
+    old = descent.encoder.setup.resolved
+    if not descent.adapter:
+        return None
+    if (
+        isinstance(backbone, NetworkBackbone)
+        and NetworkBackbone(backbone.network, old.precision).fingerprint == old.backbone
+    ):
+        return descent.adapter
+    logging.warning("The adapter does not fit the new backbone. Use `adapt` on the new classifier.")
+    return None
 
 
 def refuse_if_used(workdir: Workdir) -> None:

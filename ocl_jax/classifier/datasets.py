@@ -143,7 +143,7 @@ class Lessons:
                 logging.info("%s", note)
         self.source = source_of(config)
         self._dataset, self._classes, self._unwanted = dataset, np.array(classes, object), unwanted
-        self._width = encoder.embedder.width
+        self._width, self._adapted_on = encoder.embedder.width, encoder.adapted_on
         self._features, rows = _good_rows(encoder, dataset, config, set(unwanted.tolist()))
         self._load = streams.feature_loader(self._features, encoder.embedder)
         self._test_rows = rows["test"]
@@ -166,7 +166,8 @@ class Lessons:
         """Return the samples at these `places`."""
         rows, inputs = self._rows[places], self._dataset.inputs
         embeddings, hashes = self._load(rows)
-        encoded = Encoded(checked_features(embeddings, self._width), hashes, [], source=self.source)
+        embeddings = checked_features(embeddings, self._width)
+        encoded = Encoded(embeddings, hashes, [], source=self.source, adapted_on=self._adapted_on)
         if isinstance(inputs, Features):
             return encoded
         paths = inputs.names(rows)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,7 @@ class Encoder:
         folder = self.weights_in(workdir.path)
         if folder.exists() or not (self.takes_images and self.backbone.parameters):
             return
-        name, with_configs = self._backbone_source()
+        name, with_configs = self.backbone_source()
         with atomic.replacing(folder) as partial:
             pretrained.copy_weights(name, partial, with_configs)
             self.verify_weights(partial)
@@ -90,6 +91,17 @@ class Encoder:
     def weights_in(self, workdir: Path) -> Path:
         """Return the folder in `workdir` for a copy of the backbone's weights."""
         return workdir / layout.RECORDS / f"backbone-{str(self.setup.resolved.backbone)[:16]}"
+
+    def own_weights(self) -> Path | None:
+        """Return the copy of the backbone's weights in its own directory, if there is one."""
+        copy = self.weights_in(self._workdir) if self._workdir else None
+        return copy if copy and copy.exists() else None
+
+    def pass_on_weights(self, folder: Path) -> None:
+        """Copy its `own_weights`, if it has any, to `folder`."""
+        if own := self.own_weights():
+            with atomic.replacing(folder) as partial:
+                shutil.copytree(own, partial)
 
     def verify_weights(self, folder: Path) -> None:
         """Raise `DamagedError` unless the copy in `folder` gives the very backbone."""
@@ -110,7 +122,7 @@ class Encoder:
     @functools.cached_property
     def backbone(self) -> Backbone:
         """The network, with any adapter merged in. It is loaded on first use."""
-        frozen = self._checked_backbone(*self._backbone_source())
+        frozen = self._checked_backbone(*self.backbone_source())
         return frozen.with_adapter(self.adapter) if isinstance(frozen, NetworkBackbone) else frozen
 
     @functools.cached_property
@@ -121,6 +133,11 @@ class Encoder:
         # One at a time, so that a lone prediction waits for no second shape to be compiled.
         pixels = (self.backbone.preprocessing(each)[None] for each in abstract_pictures())
         return self.embedder(np.concatenate([self.backbone(each) for each in pixels]))
+
+    @property
+    def adapted_on(self) -> np.ndarray:
+        """The hashes of the photos that the adapter was trained on."""
+        return self.adapter.photos if self.adapter else np.empty(0, np.uint64)
 
     def cache_dir(self, given: str) -> str:
         """Return the feature cache to use: the `given` one, or else the classifier's own."""
@@ -174,10 +191,10 @@ class Encoder:
         embeddings = checked_features(self.embedder(rows), self.embedder.width)
         return Encoded(embeddings, hash_rows(rows), [])
 
-    def _backbone_source(self) -> tuple[str, bool]:
+    def backbone_source(self) -> tuple[str, bool]:
         """Return the name to load the backbone by, and whether to use its configs."""
         name = self.setup.config["backbone"]
-        if self._workdir and (copy := self.weights_in(self._workdir)).exists():
+        if copy := self.own_weights():
             return str(copy), True
         if self._workdir and os.path.isabs(name) and not os.path.exists(name):
             name = str(_moved_with(self._workdir, Path(name)))

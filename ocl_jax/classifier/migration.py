@@ -202,13 +202,6 @@ def _note_progress(new: Store, samples_read: int) -> None:
         new.set_metadata(**record._replace(samples_migrated=samples_read).to_metadata())
 
 
-def keeps_adapter(setup: Setup, chosen: dict[str, Any]) -> bool:
-    """Tell whether an adapter fits the `chosen` settings, with the same weights and pixels."""
-    stored = dict(leaves(setup.config))
-    keys = (key for key in chosen if key.startswith(("backbone", "resolution", "preprocessing")))
-    return all(chosen[key] == stored[key] for key in keys)
-
-
 def carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
     """Return the `chosen` settings, and the old ones but for those of a part that changes."""
     method = creation.method_of(setup)

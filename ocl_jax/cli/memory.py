@@ -29,8 +29,9 @@ _KEEP_PICTURES = "Store each taught picture, so that it can be shown and migrate
 _OVERWRITE = "Let the source win over corrections, renamings and forgetting."
 _WHAT_STAYS = (
     "What stays: a one-way hash of each, so that `learn` and `migrate` do not bring them back; the "
-    "names of the classes; averages, such as the scaler's; copies of the memory; and the label, "
-    "time and predictions that a run recorded at each position."
+    "names of the classes; averages, such as the scaler's; a trace in any adapter that was trained "
+    "on them; copies of the memory; and the label, time and "
+    "predictions that a run recorded at each position."
 )
 
 
@@ -258,10 +259,6 @@ def _forget(flags: argparse.Namespace) -> None:
     if ids:
         print(
             "Their vectors, paths, pictures and cached features are erased.", _WHAT_STAYS, sep="\n"
-        )
-    if ids and classifier.is_adapted:
-        print(
-            "So does the adapter, which has seen photos. `ocl-jax adapt` makes one without these."
         )
 
 

@@ -330,7 +330,7 @@ def _longest(series: Sequence[Series], key: str) -> int:
 
 
 def _with_cost_notes(table: Table, series: Sequence[Series]) -> Table:
-    table.notes.append("Seconds and updates are the learner's; the other costs are of all parts.")
+    table.notes.append("Seconds are the learner's alone; the other costs are of all parts.")
     flags = [_flags(each, series) for each in series]
     if any(cell.text == _UNKNOWN for row in table.rows for cell in row[1:]):
         table.notes.append(_UNKNOWN_NOTE)

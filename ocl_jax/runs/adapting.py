@@ -67,6 +67,7 @@ class Adaptation:
         backbone: Frozen.
         fed: What the learner is fed, which each stage changes.
         start_learner: Makes the learner one that knows nothing, of the inputs as they are now.
+        reset_learner: Puts it back as it was made, since its `start` may count on that.
     """
 
     config: ConfigDict
@@ -74,6 +75,7 @@ class Adaptation:
     backbone: NetworkBackbone
     fed: inputs.Inputs
     start_learner: Callable[[], None]
+    reset_learner: Callable[[], None]
 
     def advance(self, protocol: Protocol) -> None:
         """Do `protocol.advance`, adapting on the way, and embed the test split."""
@@ -88,6 +90,11 @@ class Adaptation:
             self._enter_stage(protocol, stage)
         self._play(protocol, stop)
         self._embed(protocol, self.fed.streams["test"].rows)
+        if not any(each["photos"] for each in progress.adaptations):
+            logging.warning(
+                "The backbone has stayed frozen. Adapting needs two classes in the pretrain split "
+                "or the first step; or, with doubling, adaptation.start labelled photos."
+            )
 
     def _play(self, protocol: Protocol, stop: int) -> None:
         self._embed(protocol, protocol.streams.train.rows[: stop + protocol.streams.shift])
@@ -102,8 +109,8 @@ class Adaptation:
 
     def _leave_stage(self, protocol: Protocol) -> None:
         journal, progress = protocol.journal, protocol.journal.progress
-        lost = costs.of_stage(protocol.learner, self.fed, progress)
-        progress.adaptations[-1] |= {"lost_updates": lost.updates, "lost_flops": lost.flops}
+        work = costs.of_stage(protocol.learner, self.fed, progress)
+        progress.adaptations[-1] |= {"repeated_updates": work.updates, "repeated_flops": work.flops}
         progress.is_adapting, progress.summary = True, None
         journal.checkpoint(None)
 
@@ -124,9 +131,12 @@ class Adaptation:
             self._embed(protocol, self.fed.streams["pretrain"].rows)
         progress.seconds["embedder"] += self.fed.fit_embedder(self.config, kind, workdir)
 
+        self.reset_learner()
         self.start_learner()
         photos = len(adapter.photos) if adapter else 0
-        progress.adaptations.append({"position": stage.position, "photos": photos} | reported(cost))
+        place = {"position": stage.position, "photos": photos}
+        repeated = {"repeated_updates": 0, "repeated_flops": 0.0}  # until the next stage begins
+        progress.adaptations.append(place | reported(cost) | repeated)
         progress.is_adapting = False
         progress.to_relearn = int(protocol.streams.labelled.learned_by(stage.position))
         journal.checkpoint(protocol.learner)

@@ -49,7 +49,7 @@ def _of_adaptation(inputs: Inputs, progress: RunProgress) -> Cost:
     cost = Cost(0, 0, progress.adaptations[-1]["memory_bytes"] + photos * inputs.photo_bytes, 0.0)
     for each in progress.adaptations:
         cost = cost.plus(Cost(0, each["updates"], 0, each["flops"]))
-        cost = cost.plus(Cost(0, each.get("lost_updates", 0), 0, each.get("lost_flops", 0)))
+        cost = cost.plus(Cost(0, each["repeated_updates"], 0, each["repeated_flops"]))
     return cost
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from data_pipelines.base.errors import InputError
+from data_pipelines.base.errors import InputError, require
 from data_pipelines.io import remote_data
 from data_pipelines.load import load
 from data_pipelines.readers import feature_files
@@ -21,6 +21,7 @@ from ocl_jax.workdir.setup import backbone_of
 def extract(config: ConfigDict, out: Path) -> tuple[int, int]:
     """Write the features of the data in `config` to `out`; return their rows and width."""
     accelerator.set_determinism(config.deterministic)
+    require(config.adapt == "none", "adapt", config.adapt, "none, as `extract` trains nothing")
     feature_files.check_target(out)
     remote_data.check_target(out)
     dataset = interrupts.watched(lambda: load(config.data, data_options(config)))

@@ -230,7 +230,8 @@ def _wanted(
     wanted = {split: len(rows) for split, rows in dataset.splits.items()}
     if config.limit and config.protocol == "online":
         wanted["train"] = config.limit + resolved.shift
-    fits = learner.inputs == "features" and (resolved.embedder, config.adapt) != ("none", "none")
+    fits = resolved.embedder != "none" and learner.inputs == "features"
+    fits |= plan.adapts(config, learner)
     if config.remember != "all":
         wanted |= {"pretrain": wanted["pretrain"] if fits else 0, "validation": 0}
     return wanted

@@ -18,6 +18,7 @@ from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.adapters import Adapter
 from tests.adaptation.conftest import count_calls, killed, tinted
 from tests.helpers import flip, stored_in
+from tests.models.test_pretrained import edit_weights
 
 pytestmark = pytest.mark.slow
 
@@ -68,9 +69,9 @@ def test_the_command_prints_its_trial_and_leaves_the_source_as_it_was(cli, sourc
     new = Classifier.load("new")
     assert stored_in("source") == before and not Path("new/records/adapting").exists()
     assert f"{new.trial.before:.1%} with the frozen backbone, and {new.trial.after:.1%}" in printed
-    assert new.trial.trained_on + new.trial.held_out == 144
+    assert new.trial.trained_on == 144 - 29 and 20 < new.trial.held_out <= 29
     assert len(adapter_in("new").photos) == new.trial.trained_on
-    assert new.score.scored == new.trial.held_out  # the others would flatter the running accuracy
+    assert new.score.scored == 29  # the others would flatter the running accuracy
     taught = contents(source)
     assert contents(new) == taught and new.predict(list(taught)).tolist() == list(taught.values())
 
@@ -103,12 +104,12 @@ def test_too_few_photos_are_carried_over_untrained(vit, labels, monkeypatch):
 
 def test_near_copies_are_held_out_together_and_no_class_whole():
     rng = np.random.default_rng(0)
-    burst_of = np.repeat(np.arange(60), 4)
-    features = rng.normal(size=(60, 128))[burst_of] + 0.05 * rng.normal(size=(240, 128))
+    burst_of = np.append(np.repeat(np.arange(60), 4), [59] * 160)  # the last is too long
+    features = rng.normal(size=(60, 128))[burst_of] + 0.05 * rng.normal(size=(400, 128))
     codes = np.where(burst_of < 20, burst_of, 20 + burst_of % 4)  # twenty classes are one burst
-    is_held_out = adapting._held_out(features, codes, seed=0)
-    assert is_held_out.sum() == 48 and not set(burst_of[is_held_out]) & set(burst_of[~is_held_out])
-    assert set(codes[~is_held_out]) == set(codes)
+    trained, tested = adapting._split(features, codes, seed=0)
+    assert len(trained) == 320 and len(tested) == len(set(burst_of[tested])) == 20
+    assert not set(burst_of[tested]) & set(burst_of[trained]) and set(codes[trained]) == set(codes)
 
 
 @pytest.mark.parametrize(
@@ -151,15 +152,16 @@ def test_a_killed_adaptation_goes_on_from_its_step_though_the_source_grows(
     assert contents(Classifier.load("new")) == contents(source)
 
     steps.clear()
-    assert "0 new samples" in cli(line).out and not steps
+    again = cli(line)
+    assert "0 new samples" in again.out and "To train anew" in again.err and not steps
 
 
 def test_adapting_again_starts_from_the_original_weights_and_drops_the_trace(cli, source):
     seen = set(source.adapt("first")._encoder.adapter.photos.tolist())
     path = next(each.path for each in source.samples() if hash_of(each.path) in seen)
     forgot = cli(f"forget --workdir=first --paths={path}")
-    assert "adapter" in forgot.out and "keeps a trace" in forgot.err
-    assert "adapter" not in cli(f"forget --workdir=source --paths={path}").out
+    assert "keeps a trace" in forgot.err
+    assert "adapter" not in cli(f"forget --workdir=source --paths={path}").err
 
     assert "trace" not in cli("adapt --workdir=first --to=again").err
     cli(ADAPT)
@@ -172,6 +174,9 @@ def test_the_adapter_goes_with_copies_and_is_checked(cli, source):
     cli("migrate --workdir=new --to=hybrid --method=hybrid")
     assert "does not fit" in cli("migrate --workdir=new --to=larger --resolution=16").err
     assert not Classifier.load("larger").is_adapted
+    cli("migrate --workdir=new --to=named --backbone=vit --resolution=12")
+    cli("migrate --workdir=new --to=half --precision=half")
+    assert Classifier.load("named").is_adapted and Classifier.load("half").is_adapted
 
     flip("new/adapter.safetensors")
     with pytest.raises(InputError, match=r"adapter\.safetensors is damaged"):
@@ -185,6 +190,16 @@ def test_the_adapter_goes_with_copies_and_is_checked(cli, source):
     shutil.rmtree("vit")
     np.testing.assert_array_equal(Classifier.load("copy").encode("170.png").embeddings, expected)
     assert "is whole" in cli("check --workdir=copy").out
+
+
+@pytest.mark.parametrize("command", ["adapt", "migrate --method=hybrid"])
+def test_the_new_classifier_has_the_weights_that_the_old_one_holds(cli, source, vit, command):
+    source.adapt("adapted").save("copy", weights=True)
+    edit_weights(vit, lambda tensors: {name: 2 * each for name, each in tensors.items()})
+    cli(f"{command} --workdir=copy --to=new")
+    old, new = (Classifier.load(name).encode("170.png").embeddings for name in ("copy", "new"))
+    np.testing.assert_array_equal(new, old)
+    assert "is whole" in cli("check --workdir=new").out
 
 
 def test_cached_features_of_the_frozen_backbone_are_not_taken_for_adapted_ones(cli, source):

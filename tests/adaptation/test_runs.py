@@ -14,6 +14,7 @@ from ocl_jax.features.adaptation.training import Training
 from ocl_jax.models.adapters import Adapter
 from ocl_jax.models.backbone import NetworkBackbone, load_backbone
 from tests.adaptation.conftest import TINTS, count_calls, killed
+from tests.helpers import flip
 
 # 16 pretrain photos, so that the photos have doubled after 16, 48 and 112 samples.
 FLAGS = (
@@ -165,6 +166,51 @@ def test_a_finished_run_predicts_behind_its_last_adapter(cli, method):
     rows = cli("export --workdir=run --rows=test").rows
     found = ocl_jax.load_learner("run").predict([row["path"] for row in rows])
     assert found.tolist() == [row["prediction"] for row in rows]
+    flip("run/adapter.safetensors")
+    assert "adapter.safetensors" in cli("check --workdir=run", status=2).out
+
+
+class Lists(ocl_jax.Learner):
+    """Its `start` does not empty it."""
+
+    def __init__(self):
+        self.labels = []
+
+    def start(self, task):
+        pass
+
+    def observe(self, block):
+        self.labels += block.labels.tolist()
+
+    def score(self, block, horizon):
+        return ocl_jax.Ranking.of(np.ones((len(block), 4)), np.ones(4, bool))
+
+    def state(self):
+        return {"labels": self.labels}
+
+    def restore(self, state):
+        self.labels = list(state["labels"])
+
+    def cost(self):
+        return ocl_jax.Cost()
+
+
+def test_a_learner_of_ones_own_begins_each_stage_as_it_was_made():
+    config = {"data": "photos.csv", "workdir": "run", "backbone": "vit", "resolution": 12}
+    config |= {"adapt": "doubling", "adaptation": {"start": 8, "steps": 1}}
+    found = ocl_jax.run(config, learner := Lists())
+    assert len(found["adaptations"]) == 4 and len(learner.labels) == 128
+
+
+def test_a_run_that_never_could_adapt_says_so(cli):
+    line = f"{DOUBLING} --protocol=incremental --steps=4 --adapt=first --workdir=run"
+    assert "stayed frozen" in cli(line).err
+
+
+def test_photos_of_the_pretrain_split_that_are_taught_later_are_not_scored(cli):
+    cli(f"{DOUBLING} --adapt=first --workdir=run")
+    assert "Learned 16 new" in cli("learn --workdir=run --data=photos.csv").out
+    assert Classifier.load("run").accuracy is None
 
 
 def test_a_reader_does_not_follow_a_run_behind_another_adapter(cli):
@@ -177,7 +223,7 @@ def test_a_reader_does_not_follow_a_run_behind_another_adapter(cli):
 
 def test_forgetting_a_photo_of_a_run_drops_the_shared_adapters_that_saw_it(cli):
     cli(f"{DOUBLING} --workdir=run --cache_dir=cache")
-    assert "adapter" in cli("forget --workdir=run --ids=20").out
+    assert "keeps a trace" in cli("forget --workdir=run --ids=20").err
     assert len(list(Path("cache/adapters").iterdir())) == 2
 
 
