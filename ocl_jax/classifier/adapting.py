@@ -25,7 +25,7 @@ from ocl_jax.storage.lock import WriterLock
 from ocl_jax.workdir.workdir import Workdir
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 512
-_LEAST_GAIN = 2  # held-out photos. One alone is too often luck
+_FEW_HELD_OUT = 100  # below this, a gain of one photo is too often luck
 _LEARNER_KEYS = ("k", "scale", "metric", "seed")  # of a classifier, that a trial follows
 _READING_THREADS = 4
 
@@ -48,7 +48,8 @@ class Trial(NamedTuple):
     @property
     def has_gained(self) -> bool:
         """Whether the adapter is kept."""
-        return round((self.after - self.before) * self.held_out) >= _LEAST_GAIN
+        photos_gained = round((self.after - self.before) * self.held_out)
+        return photos_gained >= (2 if self.held_out < _FEW_HELD_OUT else 1)
 
     def __str__(self) -> str:
         if not self.held_out:

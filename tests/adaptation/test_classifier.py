@@ -22,13 +22,14 @@ from tests.models.test_pretrained import edit_weights
 
 pytestmark = pytest.mark.slow
 
+HAS_GAINED = adapting.Trial.has_gained
 ADAPT = "adapt --workdir=source --to=new"
 
 
 @pytest.fixture
 def source(cli, vit, manifest, monkeypatch):
     """An ACM that was taught 144 pictures. Random weights gain by luck, so any adapter is kept."""
-    monkeypatch.setattr(adapting, "_LEAST_GAIN", -100)
+    monkeypatch.setattr(adapting.Trial, "has_gained", True)
     settings = "--backbone=vit --resolution=12 --method=acm --config.k=1"
     cli(f"learn --workdir=source --data={manifest()} {settings}")
     return Classifier.load("source")
@@ -76,13 +77,16 @@ def test_the_command_prints_its_trial_and_leaves_the_source_as_it_was(cli, sourc
     assert contents(new) == taught and new.predict(list(taught)).tolist() == list(taught.values())
 
 
-@pytest.mark.parametrize(("right_after", "is_kept"), [(19, False), (21, False), (22, True)])
-def test_one_photo_more_is_no_gain(right_after, is_kept):
-    assert adapting.Trial(120, 30, 20 / 30, right_after / 30).has_gained == is_kept
+@pytest.mark.parametrize(
+    ("tested", "gained", "is_kept"),
+    [(30, -1, False), (30, 1, False), (30, 2, True), (200, 0, False), (200, 1, True)],
+)
+def test_among_few_photos_one_more_is_no_gain(tested, gained, is_kept):
+    assert adapting.Trial(800, tested, 20 / tested, (20 + gained) / tested).has_gained == is_kept
 
 
 def test_without_a_gain_the_new_classifier_is_frozen(cli, source, monkeypatch):
-    monkeypatch.setattr(adapting, "_LEAST_GAIN", 2)
+    monkeypatch.setattr(adapting.Trial, "has_gained", HAS_GAINED)
     still = {"learning_rate": 0.0, "momentum": 0.9, "weight_decay": 0.0}
     monkeypatch.setattr(Training, "_rates", lambda *_: still)
     assert "stays frozen" in cli(ADAPT).out

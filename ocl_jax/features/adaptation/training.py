@@ -26,7 +26,7 @@ from ocl_jax.storage import files
 
 _RECIPE = 1  # raised whenever the training changes, so that no earlier file is taken up
 _BATCH = 32
-_LORA_RATE, _SHIFT_RATE = 2e-3, 1e-2
+_LORA_RATE, _SHIFT_RATE = 1e-3, 1e-2
 _WARM_UP = 0.1  # of the steps
 _LEAST_AREA = 0.5  # of a random crop. There are no flips, which would make a 2 of a 5
 
