@@ -5,7 +5,7 @@
     ocl-jax report W
 
 docs/results.md has the results. ER trains every weight, on the stream alone. Its rate is the best
-of 3e-5, 1e-4, 3e-4 and 1e-3 on a validation split, after 1,200 samples.
+on a validation split after 1,200 samples, of 1 and 3 times the powers of ten from 3e-6 to 1e-3.
 """
 
 from ml_collections import ConfigDict
@@ -20,7 +20,7 @@ _ER: dict[str, object] = {
     "compare.methods": ["er"],
     "replay.batch_size": 16,
     "network.flip": False,
-    "er.learning_rate": 1e-4,
+    "er.learning_rate": 1e-5,
 }
 
 
