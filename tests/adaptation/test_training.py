@@ -99,6 +99,22 @@ def test_a_step_in_pieces_is_adamw_on_the_whole_batch(vit):
     )
 
 
+@pytest.mark.parametrize("name", ["transformers_siglip", "transformers_resnet"])
+def test_on_an_accelerator_the_products_are_in_bfloat16(name, tmp_path, monkeypatch):
+    write_case(name, tmp_path)
+    frozen = load_backbone(tmp_path, resolution=12)
+    features = frozen(PIXELS)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    half = training(frozen)
+    batch = Batch.of(PIXELS[:32], CODES[:32], 32)
+    traced = half._step.trace(half._blank_state(), frozen.network.variables, batch, half._rates(0))
+    lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line or "convolution" in line]
+    assert np.mean(["bf16" in line for line in products]) > 0.5
+    adapter = half.run(lambda: PIXELS, tmp_path, 60, features)
+    assert all(tensor.dtype == np.float32 for tensor in adapter.tensors.values())
+
+
 def test_a_finished_training_is_not_done_again_unless_its_file_is_damaged(vit, tmp_path):
     backbone = load_backbone(vit, resolution=12)
     first = training(backbone).run(lambda: PIXELS, tmp_path / "saved", 60)

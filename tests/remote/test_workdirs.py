@@ -13,6 +13,7 @@ import ocl_jax
 from data_pipelines.io import objects, urls
 from ocl_jax import ACM, Classifier, InputError
 from ocl_jax.storage import commits, layout, picture_files, pieces
+from tests.adaptation.conftest import vit  # noqa: F401
 from tests.helpers import snapshot_of
 
 pytestmark = pytest.mark.slow
@@ -245,3 +246,15 @@ def test_other_objects_and_missing_buckets_are_refused(bucket, cli, server, monk
 )
 def test_a_url_that_cannot_be_used_is_refused(bucket, cli, line, cause):
     assert cause in cli(line, status=2).err
+
+
+@pytest.mark.usefixtures("vit")
+def test_a_run_that_adapts_goes_on_from_an_empty_disk(bucket, cli):
+    run = "run --data=digits --backbone=vit --resolution=12 --split=none --k=1 --memory=scan"
+    run += " --adapt=doubling --config.adaptation.start=32 --config.adaptation.steps=2"
+    cli(f"{run} --workdir=unbroken --limit=160")
+    for limit in (48, 96, 160):
+        cli(f"{run} --workdir={bucket.url}/run --limit={limit}")
+        bucket.wipe()
+    assert cli(f"export --workdir={bucket.url}/run").out == cli("export --workdir=unbroken").out
+    assert "is whole" in cli(f"check --workdir={bucket.url}/run").out

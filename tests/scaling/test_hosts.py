@@ -8,11 +8,14 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ocl_jax.cli.main import main
+from ocl_jax.models.adapters import Adapter
+from tests.adaptation.conftest import vit  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -114,3 +117,20 @@ def test_hosts_and_devices_share_the_extraction(launch, finish, predictions, tmp
         "50",
         "51",
     ]
+
+
+@pytest.mark.usefixtures("vit")
+def test_hosts_and_devices_train_the_adapter_that_one_device_does(launch, finish, predictions):
+    run = "run --data=digits --backbone=vit --resolution=12 --split=none --limit=100 --k=1"
+    run += (
+        " --memory=exact --adapt=doubling --config.adaptation.start=64 --config.adaptation.steps=3"
+    )
+    assert main(f"{run} --workdir=one --cache_dir=one_cache".split()) == 0
+    finish(launch(f"{run} --workdir=job --cache_dir=job_cache", hosts=2, devices=2))
+    one, job = (
+        Adapter.from_bytes(Path(name, "adapter.safetensors").read_bytes())
+        for name in ("one", "job")
+    )
+    for name, tensor in one.tensors.items():
+        assert tensor.any() and np.allclose(job.tensors[name], tensor, atol=1e-4), name
+    assert (predictions("job") == predictions("one")).all(axis=1).mean() > 0.95
