@@ -111,7 +111,7 @@ def test_the_blind_method_is_the_blind_baseline(comparison):
 def test_the_page_stands_alone_and_each_figure_is_a_file(comparison):
     folder = comparison[0]
     names = {"online_accuracy", "near_future_accuracy", "retention", "probe_accuracy", "k"}
-    names |= {"updates", "memory", "time", "netscore", "time_per_step"}
+    names |= {"updates", "compute", "memory", "time", "netscore", "time_per_step"}
     for suffix, signature in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
         files = list((folder / "report_figures").glob(f"*.{suffix}"))
         assert {file.stem for file in files} == names
