@@ -1,7 +1,6 @@
 """Verifying all that a directory stores, and salvaging the sound samples of a damaged memory."""
 
 import contextlib
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -65,7 +64,7 @@ def check(workdir: Workdir) -> CheckResult:
     position = log_position(state) if state else None
     if state and position:
         encoder = _sound_encoder(workdir, state, damage)
-        if encoder and (weights := encoder.weights_in(workdir.path)).exists():
+        if encoder and (weights := encoder.own_weights()):
             passes(encoder.verify_weights, weights)
         if snapshot := state["learner"]["memory"]["snapshot"]:
             passes(files.verify, workdir.memory / snapshot["name"], snapshot["checksum"])
@@ -203,10 +202,10 @@ def _salvage_encoder(workdir: Workdir, encoder: Encoder | None, target: Workdir)
             logging.warning("The copy takes only embeddings, since its encoder is damaged.")
         return {}
     encoder.write(target)
-    if (weights := encoder.weights_in(workdir.path)).exists():
+    if weights := encoder.own_weights():
         try:
             encoder.verify_weights(weights)
-            shutil.copytree(weights, encoder.weights_in(target.path))
+            encoder.pass_on_weights(encoder.weights_in(target.path))
         except files.DamagedError:
             logging.warning("The copy loads its backbone by name, since %s is damaged.", weights)
     return encoder.spare_copy(target)

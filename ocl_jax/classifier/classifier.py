@@ -565,8 +565,9 @@ class Classifier:
 
     def refresh(self) -> None:
         """Take in what another writer has saved since this object was opened or refreshed."""
-        if (own := self._store.directory) and own.checkpoints.newest() != self.checkpoint:
-            creation.refuse_while_adapting(Workdir(own.path), self._encoder.setup)
+        own, setup = self._store.directory, self._encoder.setup
+        if setup.config["adapt"] != "none" and own and own.checkpoints.newest() != self.checkpoint:
+            creation.refuse_while_adapting(Workdir(own.path), setup)
         self._store.refresh()
 
     def __enter__(self) -> Self:

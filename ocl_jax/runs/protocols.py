@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +11,7 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from data_pipelines.base.prefetch import prefetched
-from ocl_jax.distributed import hosts
+from ocl_jax.distributed.progress import progress_bar
 from ocl_jax.evaluation import across_tasks, loop, metrics, probe
 from ocl_jax.evaluation.late_labels import LateLoop
 from ocl_jax.evaluation.scenarios import Scenario
@@ -51,15 +50,9 @@ class Protocol:
 
     def advance(self, stop: int) -> None:
         """Go on from the journal's position as far as `stop`."""
-        bar = tqdm(
-            desc=self.config.method,
-            initial=self._progress.position,
-            total=self.stop(),
-            unit=" samples",
-            mininterval=0.5 if sys.stderr.isatty() else 30,
-            disable=not hosts.is_writer(),
-        )
-        with bar:
+        with progress_bar(
+            self.config.method, self._progress.position, self.stop(), "samples"
+        ) as bar:
             (self._online if self.config.protocol == "online" else self._incremental)(bar, stop)
 
     def relearn(self) -> None:

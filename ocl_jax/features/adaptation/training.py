@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import math
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 from absl import logging
-from tqdm import tqdm
 
 from ocl_jax.distributed import hosts, interrupts
+from ocl_jax.distributed.progress import progress_bar
 from ocl_jax.features.adaptation import step
 from ocl_jax.features.adaptation.settings import AdaptationSettings
 from ocl_jax.learners.training import Batch, Network, TrainState, devices, optimiser
@@ -111,15 +110,7 @@ class Training:
             if hosts.is_writer():
                 files.write_arrays(path, self._arrays(state, done), shared=True)
 
-        bar = tqdm(
-            desc="adapting",
-            initial=done,
-            total=self.steps,
-            unit=" steps",
-            mininterval=0.5 if sys.stderr.isatty() else 30,
-            disable=not hosts.is_writer(),
-        )
-        with interrupts.deferred(), bar:
+        with interrupts.deferred(), progress_bar("adapting", done, self.steps, "steps") as bar:
             safe_point = interrupts.SafePoints(save, every_seconds)
             while done < self.steps:
                 rows = order[done * _BATCH : (done + 1) * _BATCH]
