@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import ipaddress
 import signal
 from collections.abc import Iterator
 
@@ -46,7 +47,7 @@ def _join(flags: argparse.Namespace) -> None:
             raise InputError(f"--host_id must lie from 0 to {int(flags.hosts) - 1}.")
         settings = {
             "coordinator_address": flags.coordinator,
-            "coordinator_bind_address": flags.coordinator,
+            "coordinator_bind_address": _bind_address(flags.coordinator),
             "num_processes": int(flags.hosts),
             "process_id": flags.host_id,
             "cluster_detection_method": "deactivate",
@@ -58,3 +59,16 @@ def _join(flags: argparse.Namespace) -> None:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **settings)
     except ValueError as error:
         raise InputError(f"Cannot join the other hosts: {error} See docs/scaling.md.") from None
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """Return where host 0 listens: at an address or `localhost` as given, else None for everywhere.
+
+    A machine often maps its own name to 127.0.1.1, where no other host could reach it.
+    """
+    host = coordinator.rpartition(":")[0]
+    try:
+        ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return coordinator if host.lower() == "localhost" else None
+    return coordinator

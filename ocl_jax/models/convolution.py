@@ -1,12 +1,11 @@
 """Convolution and pooling with PyTorch's padding, lowered to what each platform runs fastest.
 
 XLA's CPU convolution is fast on large feature maps, slow on small ones, and very slow in its
-gradients, as is its pooling. Those cases are written here as matrix products and shifted slices.
+gradients. Those cases are written here as matrix products of shifted slices.
 """
 
 import functools
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -32,15 +31,11 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """Return the maxima of 3x3 windows at stride 2, padded by one."""
-    return lax.platform_dependent(
-        x,
-        cpu=_max_pool_by_shifts,
-        default=lambda x: nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))),
-    )
+    """Return the maxima of 3x3 windows at stride 2, padded by one.
 
-
-def _max_pool_by_shifts(x: jax.Array) -> jax.Array:
+    The gradient of XLA's own pooling is very slow on a CPU. On a GPU that must repeat exactly, it
+    sorts an index for every output.
+    """
     for axis in (1, 2):
         x = functools.reduce(jnp.maximum, _shifts(x, axis, 3, 2, fill=-jnp.inf))
     return x

@@ -109,7 +109,9 @@ def _nearest(
     stored: Stored, queries: jax.Array, visible: jax.Array, k: int, plan: Plan
 ) -> tuple[jax.Array, jax.Array]:
     """Return rows and similarities on one device, where query i sees `visible[i]` rows."""
-    if 8 * (k + plan.spare) * plan.group > stored.alive.size:
+    # A card would sort all the scores to find a large k, so it keeps to groups for longer.
+    most_rescored = stored.alive.size // (2 if plan.on_accelerator else 8)
+    if (k + plan.spare) * plan.group > most_rescored:
         return _nearest_of_all(stored, queries, visible, k, plan)
     maxima = plan.maxima(queries, stored.vectors, visible.max())
     whole = visible // plan.group
@@ -123,8 +125,10 @@ def _nearest(
         rows = groups[:, None] * plan.group + jnp.arange(plan.group)
         similarities = _similarities(vectors.astype(jnp.float32), query, plan)
         similarities = jnp.where(alive & (rows >= 0) & (rows < visible), similarities, -jnp.inf)
-        similarities, places = lax.top_k(similarities[:, ::-1].ravel(), k)
-        return rows[:, ::-1].ravel()[places], similarities
+        rows, similarities = rows[:, ::-1].ravel(), similarities[:, ::-1].ravel()
+        # For a GPU, JAX 0.12 cannot compile a loop that yields the values of `top_k` itself.
+        places = lax.top_k(similarities, k)[1]
+        return rows[places], similarities[places]
 
     at_once = max(plan.rescored_values // (groups.shape[1] * stored.vectors[0].size), 1)
     at_once = 1 << (at_once.bit_length() - 1)  # divides the number of queries
