@@ -1,11 +1,13 @@
 PYTHON ?= python3
+# The newest JAX needs Python 3.12.
+NEWEST_PYTHON ?= python3.12
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/pytest --quiet --numprocesses=2 --dist=worksteal
 # Once installed, JAX's CUDA plugin must follow the locked version of JAX.
 CUDA := $(if $(wildcard .venv/lib/*/site-packages/jax_cuda12_plugin),"jax[cuda12]")
 
-.PHONY: install install-gpu demo quick test lint docs
+.PHONY: install install-gpu demo quick test lint docs check-gpu check-kernel
 
 install: .venv/installed
 
@@ -35,6 +37,25 @@ test: docs lint
 
 docs: install
 	$(BIN)/mkdocs build --strict
+
+# Compiles for an H100 with no card, under the oldest JAX that setup.py allows and the newest that
+# has a CUDA plugin. Each gets an environment of its own, of 2 GB.
+OLDEST_JAX := $(shell sed -n 's/.*"jax>=\([0-9.]*\)".*/\1/p' setup.py)
+check-gpu: check-gpu-oldest check-gpu-newest
+check-gpu-oldest: JAX_VERSION := ==$(OLDEST_JAX)
+check-gpu-%: .venv/%/bin/pip
+	$< install --quiet --upgrade --editable . pytest nvidia-cuda-nvcc-cu12 \
+		"jax[cuda12-local]$(JAX_VERSION)"
+	JAX_PLATFORMS=cpu $(<D)/pytest --quiet --noconftest -rP tests/scaling/check_h100.py
+
+# The locked JAX cannot interpret the GPU's search kernel on a CPU, and later ones can.
+check-kernel: .venv/kernel/bin/pip
+	$< install --quiet --upgrade jax absl-py hypothesis pytest
+	$(<D)/pytest --quiet tests/scaling/test_kernel.py
+
+.PRECIOUS: .venv/%/bin/pip
+.venv/%/bin/pip:
+	$(NEWEST_PYTHON) -m venv .venv/$*
 
 # faiss-cpu and faiss-gpu provide one module, so in one folder each would overwrite the other.
 # faiss-gpu gets a folder of its own, first on the path, which no later install writes to.

@@ -31,7 +31,7 @@ PRESETS = {
 _CHOICES = {
     "protocol": ("online", "incremental"),
     "remember": ("stream", "all"),
-    "precision": ("auto", "float32", "half"),
+    "precision": ("auto", "float32", "bfloat16", "half"),
     "adapt": ("none", "first", "doubling"),
     "metric": ("auto", "cosine", "euclidean"),
     "eviction": ("oldest", "reservoir", "balanced"),

@@ -26,7 +26,8 @@ jobs:
           cache: pip
       - run: make test
 
-  # The tests at both ends of what setup.py allows. The newest JAX needs Python 3.12.
+  # The tests at both ends of what setup.py allows. The newest JAX needs Python 3.12, and
+  # runs the numerical test of the GPU kernel, which the locked one skips.
   unlocked:
     runs-on: ubuntu-latest
     timeout-minutes: 30
@@ -47,3 +48,15 @@ jobs:
           uv pip install --resolution=${{ matrix.resolution }} \
             --editable ".[dev,arf,emt,gcs,heic,hf,s3,serve,tensorboard,video]"
       - run: .venv/bin/pytest --quiet --numprocesses=2 --dist=worksteal
+
+  # The GPU's programs, compiled with no card. The downloads are large, so it runs once a week.
+  gpu:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make --keep-going check-gpu

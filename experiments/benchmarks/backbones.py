@@ -1,17 +1,18 @@
 """The Flax networks against PyTorch on this machine's CPU. Needs torch and transformers.
 
-    python -m experiments.benchmarks.backbones [--cases=resnet50,dinov2_small,train,live]
+    python -m experiments.benchmarks.backbones [--cases=dinov2_small,train,live]
 
-Extraction starts from uint8 pixels, and PyTorch gets the best of several batch sizes and memory
-layouts. `train` is a step of SGD with momentum on ResNet-18 at 64 px, which is the work of ER.
-`live` is one frame at a time through ResNet-50, also against ONNX Runtime (onnx, onnxruntime).
-Inputs and PyTorch's weights are random: neither changes the time.
+Extraction starts from uint8 pixels, in the default precision and in float32. PyTorch gets the best
+of several batch sizes and memory layouts, and also autocast where the CPU has bfloat16.
+`train` is a step of SGD with momentum on ResNet-18 at 64 px, which is the work of ER.
+`live` is a default classifier on one frame at a time, against the bare network in PyTorch and ONNX
+Runtime (onnx, onnxruntime). Inputs and the peers' weights are random: neither changes the time.
 """
 
-import copy
 import functools
 import io
-import statistics
+import itertools
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,55 +25,74 @@ from absl import app, flags
 from joblib import cpu_count
 
 from experiments.benchmarks.timing import seconds_of
+from ocl_jax import Classifier
 from ocl_jax.models.backbone import load_backbone
 from ocl_jax.models.pretrained import load_pretrained
+from ocl_jax.models.products import cpu_has_bfloat16
 
-_CASES = flags.DEFINE_list("cases", "resnet50,dinov2_small,train,live", "What to time.")
+_CASES = flags.DEFINE_list("cases", "resnet50,dinov2_small,siglip_base,train,live", "What to time.")
 _ROUNDS = flags.DEFINE_integer("rounds", 7, "Alternating runs; the median is reported.")
 _TRAIN_BATCH = flags.DEFINE_integer("train_batch", 128, "Incoming plus replayed images.")
-_LIVE_SIDES = flags.DEFINE_list("live_resolutions", "128,224", "Of the `live` case.")
+_LIVE_BACKBONE = flags.DEFINE_string("live_backbone", "dinov2_small", "Of the `live` case.")
+_LIVE_SIDE = flags.DEFINE_integer("live_resolution", 224, "Of the `live` case.")
 
-_IMAGES = 16
+_IMAGES = 32
 _FRAMES = 5  # in a row, so that one library's spinning threads do not slow the next
 _CLASSES = 100
 _LAYOUTS = (torch.contiguous_format, torch.channels_last)
 Work = Callable[[], object]
 
 
-def compare(case: str, images: int, ours: Work, peers: Sequence[Work]) -> None:
-    first_call = seconds_of(ours)
-    peer = min(peers, key=lambda work: min(seconds_of(work), seconds_of(work)))
-    rounds = [(seconds_of(ours), seconds_of(peer)) for _ in range(_ROUNDS.value)]
-    our_rate, peer_rate = (images / statistics.median(side) for side in zip(*rounds, strict=True))
-    ratios = [theirs / mine for mine, theirs in rounds]
-    print(
-        f"{case}: {our_rate:.1f} images/s, PyTorch {peer_rate:.1f}; "
-        f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}); "
-        f"first call {first_call:.1f} s",
-        flush=True,
-    )
+def race(case: str, images: int, sides: dict[str, Work]) -> None:
+    """Time the sides in turns, and print each one's rate beside the first one's."""
+    rounds = [[seconds_of(work) for work in sides.values()] for _ in range(1 + _ROUNDS.value)]
+    seconds = np.array(rounds[1:])
+    for name, column in zip(sides, seconds.T, strict=True):
+        ratios = column / seconds[:, 0]
+        print(
+            f"{case}, {name}: {images / np.median(column):.1f} images/s; the first is "
+            f"{np.median(ratios):.2f}x this ({ratios.min():.2f} to {ratios.max():.2f})",
+            flush=True,
+        )
 
 
-def extraction(name: str) -> None:
-    backbone = load_backbone(name)
-    images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 224, 224, 3), np.uint8)
+def fastest(works: Sequence[Work]) -> Work:
+    return min(works, key=lambda work: min(seconds_of(work), seconds_of(work)))
+
+
+def torch_model(name: str) -> Any:
     config = {
         "resnet50": transformers.ResNetConfig(),
         "dinov2_small": transformers.Dinov2Config(
             hidden_size=384, num_attention_heads=6, image_size=518
         ),
+        "siglip_base": transformers.SiglipVisionConfig(),
     }[name]
+    return transformers.AutoModel.from_config(config).eval()
 
-    def peer(model: Any, layout: torch.memory_format, batch_size: int) -> None:
-        with torch.inference_mode():
-            for batch in torch.from_numpy(images).permute(0, 3, 1, 2).split(batch_size):
+
+def torch_works(name: str, images: np.ndarray, sizes: Sequence[int], autocast: bool) -> list[Work]:
+    """Return PyTorch's ways to extract the features of uint8 `images`, in batches of `sizes`."""
+
+    def work(model: Any, layout: torch.memory_format, size: int) -> None:
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            for batch in torch.from_numpy(images).permute(0, 3, 1, 2).split(size):
                 model((batch.contiguous(memory_format=layout) - 114.0) / 58)
 
-    peers = []
-    for layout in _LAYOUTS if name == "resnet50" else _LAYOUTS[:1]:
-        model = transformers.AutoModel.from_config(config).eval().to(memory_format=layout)
-        peers += [functools.partial(peer, model, layout, size) for size in (2, 8)]
-    compare(name, _IMAGES, lambda: backbone(images), peers)
+    layouts = _LAYOUTS if name == "resnet50" else _LAYOUTS[:1]
+    models = {layout: torch_model(name).to(memory_format=layout) for layout in layouts}
+    ways = itertools.product(layouts, sizes)
+    return [functools.partial(work, models[layout], layout, size) for layout, size in ways]
+
+
+def extraction(name: str) -> None:
+    images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 224, 224, 3), np.uint8)
+    backbones = (load_backbone(name, precision=each) for each in ("auto", "float32"))
+    sides: dict[str, Work] = {each.precision: functools.partial(each, images) for each in backbones}
+    sides["PyTorch"] = fastest(torch_works(name, images, (2, 8), autocast=False))
+    if cpu_has_bfloat16():
+        sides["PyTorch, autocast"] = fastest(torch_works(name, images, (2, 8), autocast=True))
+    race(name, _IMAGES, sides)
 
 
 def onnx_session(model: Any, example: torch.Tensor) -> Any:
@@ -86,32 +106,21 @@ def onnx_session(model: Any, example: torch.Tensor) -> Any:
     return onnxruntime.InferenceSession(file.getvalue(), options)
 
 
-def live(side: int) -> None:
-    backbone = load_backbone("resnet50", resolution=side)
-    frame = np.random.default_rng(0).integers(0, 256, (1, side, side, 3), np.uint8)
-    pixels = torch.from_numpy(backbone.preprocessing.normalise(frame)).permute(0, 3, 1, 2)
-    model: Any = transformers.ResNetModel(transformers.ResNetConfig()).eval()
-    planes = pixels.contiguous()
-    session = onnx_session(model, planes)
-    channels_last = copy.deepcopy(model).to(memory_format=torch.channels_last)
-    works = {
-        "ocl-jax": lambda: backbone(frame),
-        "PyTorch": lambda: model(planes),
-        "PyTorch, channels last": lambda: channels_last(pixels),
-        "ONNX Runtime": lambda: session.run(None, {"pixels": planes.numpy()}),
-    }
-    times: dict[str, list[float]] = {name: [] for name in works}
-    with torch.inference_mode():
-        for _round in range(_ROUNDS.value):
-            for name, work in works.items():
-                times[name].append(statistics.median(seconds_of(work) for _ in range(_FRAMES)))
-    for name, each in times.items():
-        ratios = np.divide(each, times["ocl-jax"])
-        print(
-            f"one frame at {side} px, {name}: {1000 * np.median(each):.1f} ms "
-            f"({1000 * min(each):.1f} to {1000 * max(each):.1f}); ratio {np.median(ratios):.2f}",
-            flush=True,
-        )
+def live(name: str, side: int) -> None:
+    rng = np.random.default_rng(0)
+    frames = rng.integers(0, 256, (100 + _FRAMES, 480, 640, 3), np.uint8)
+    pixels = rng.integers(0, 256, (_FRAMES, side, side, 3), np.uint8)
+    planes = np.zeros((_FRAMES, 1, 3, side, side), np.float32)
+    session = onnx_session(torch_model(name), torch.from_numpy(planes[0]))
+    with tempfile.TemporaryDirectory() as folder:
+        classifier = Classifier.create(folder, name, side)
+        classifier.learn(list(frames[_FRAMES:]), np.arange(100) % 10)
+        sides = {
+            "Classifier.predict": lambda: [classifier.predict(each) for each in frames[:_FRAMES]],
+            "PyTorch": fastest(torch_works(name, pixels, (1,), autocast=False)),
+            "ONNX Runtime": lambda: [session.run(None, {"pixels": each}) for each in planes],
+        }
+        race(f"one frame, {name} at {side} px", _FRAMES, sides)
 
 
 def flax_step(images: np.ndarray, labels: np.ndarray) -> Work:
@@ -163,9 +172,8 @@ def training(batch_size: int) -> None:
     rng = np.random.default_rng(0)
     images = rng.standard_normal((batch_size, 64, 64, 3), np.float32)
     labels = rng.integers(_CLASSES, size=batch_size)
-    ours = flax_step(images, labels)
-    for layout in _LAYOUTS:
-        compare(f"train, {layout}", batch_size, ours, [torch_step(images, labels, layout)])
+    peers = {f"PyTorch, {layout}": torch_step(images, labels, layout) for layout in _LAYOUTS}
+    race("train", batch_size, {"ocl-jax": flax_step(images, labels)} | peers)
 
 
 def main(_: Sequence[str]) -> None:
@@ -173,8 +181,7 @@ def main(_: Sequence[str]) -> None:
         if case == "train":
             training(_TRAIN_BATCH.value)
         elif case == "live":
-            for side in _LIVE_SIDES.value:
-                live(int(side))
+            live(_LIVE_BACKBONE.value, _LIVE_SIDE.value)
         else:
             extraction(case)
 

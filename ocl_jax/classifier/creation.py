@@ -188,8 +188,7 @@ def _new_encoder(config: ConfigDict, features: Features | None, descent: Descent
     if not with_configs:
         resolved = dataclasses.replace(resolved, backbone_configs=False)
     encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width), adapter)
-    if not adapter:
-        encoder.backbone = backbone
+    encoder.backbone = encoder.as_used(backbone)  # so that it is not loaded twice
     return encoder
 
 

@@ -122,8 +122,16 @@ class Encoder:
     @functools.cached_property
     def backbone(self) -> Backbone:
         """The network, with any adapter merged in. It is loaded on first use."""
-        frozen = self._checked_backbone(*self.backbone_source())
-        return frozen.with_adapter(self.adapter) if isinstance(frozen, NetworkBackbone) else frozen
+        return self.as_used(self._checked_backbone(*self.backbone_source()))
+
+    def as_used(self, frozen: Backbone) -> Backbone:
+        """Return the `frozen` backbone with the adapter, in a precision that is quick here.
+
+        Precisions differ by far less than photos do, so the memory serves for any of them.
+        """
+        if not isinstance(frozen, NetworkBackbone):
+            return frozen
+        return frozen.with_adapter(self.adapter).without_emulation()
 
     @functools.cached_property
     def unrelated(self) -> np.ndarray | None:

@@ -27,7 +27,7 @@ _HELP = {
     "method": f"{', '.join(METHODS)}, or module:name for your own class or factory.",
     "backbone": "resnet50, resnet18, dinov2_small, pixels, a hub name, or a file of weights.",
     "resolution": "The side of the backbone's input in pixels; 0 is the weights' own.",
-    "precision": "The backbone's arithmetic: float32, half, or auto.",
+    "precision": "The backbone's arithmetic: float32, bfloat16, half, or auto.",
     "adapt": "Train an adapter for the backbone: none; first, on the pretrain split or the first "
     "step; or doubling, again each time that the labelled photos have doubled.",
     "cache_dir": "A folder or URL for cached features; by default in the user's cache folder.",

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -18,12 +19,14 @@ from data_pipelines.base.errors import InputError, require_choice
 from data_pipelines.base.prefetch import prefetched
 from ocl_jax.models.adapters import Adapter, merged
 from ocl_jax.models.flops import forward_flops
+from ocl_jax.models.network import FeatureNetwork
 from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import PIXEL_BACKBONES, PathOrName, Pretrained, load_pretrained
+from ocl_jax.models.products import cpu_has_bfloat16
 from ocl_jax.models.state_dict import Variables
 
 _EVERYWHERE, _BY_IMAGE = PartitionSpec(), PartitionSpec("images")
-_DTYPES = {"float32": np.float32, "half": np.float16}
+_DTYPES = {"float32": np.float32, "bfloat16": jnp.bfloat16, "half": np.float16}
 _PIXELS = Preprocessing(28, 28, "bilinear", "whole", mean=(0.0,) * 3, std=(1.0,) * 3)
 
 
@@ -88,15 +91,13 @@ def load_backbone(
         crop: `centre`; `whole`, to squeeze all of the picture into the square; or `auto`, the
             weights' own.
         normalise: false gives the network values from 0 to 1, as some papers' code does.
-        precision: `float32`; `half`, for float16 products; or `auto`, half on an accelerator.
+        precision: `float32`, `bfloat16`, `half` for float16, or `auto` for the fastest here.
         with_configs: false ignores the preprocessing that its files state, and assumes the usual.
 
     >>> load_backbone("grey_pixels", resolution=2)(np.full((1, 2, 2, 3), 255, np.uint8))
     array([[1., 1., 1., 1.]], dtype=float32)
     """
     require_choice("precision", precision, ("auto", *_DTYPES))
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "half"
     if (name := os.fspath(name)) in PIXEL_BACKBONES:
         whole = _PIXELS.adjusted(resolution=resolution, filter=filter, crop="whole")
         return _Pixels(whole, grey=name == "grey_pixels")
@@ -108,7 +109,17 @@ def load_backbone(
         raise InputError(
             f"{name} cuts images into patches of {patch} px. Give a resolution of at least that."
         )
+    if precision == "auto":
+        precision = _fastest_precision(network.module)
     return NetworkBackbone(dataclasses.replace(network, preprocessing=preprocessing), precision)
+
+
+def _fastest_precision(module: FeatureNetwork) -> str:
+    if jax.default_backend() != "cpu":
+        return "half"
+    # Several hosts must choose alike, and their CPUs may differ.
+    is_faster = module.gains_from_bfloat16 and cpu_has_bfloat16() and jax.process_count() == 1
+    return "bfloat16" if is_faster else "float32"
 
 
 class _Pixels(Backbone):
@@ -131,7 +142,7 @@ class _Pixels(Backbone):
 
 
 class NetworkBackbone(Backbone):
-    """A pretrained `network` and any `adapter`, in the `precision` float32 or half."""
+    """A pretrained `network` and any `adapter`, in the `precision` float32, bfloat16 or half."""
 
     def __init__(self, network: Pretrained, precision: str, adapter: Adapter | None = None) -> None:
         self.network, self.adapter = network, adapter
@@ -160,6 +171,13 @@ class NetworkBackbone(Backbone):
             return self
         return NetworkBackbone(self.network, self.precision, adapter)
 
+    def without_emulation(self) -> "NetworkBackbone":
+        """Return itself, or its float32 form if this machine would only emulate its precision."""
+        has_instructions = self.precision == "bfloat16" and cpu_has_bfloat16()
+        if self.precision == "float32" or has_instructions or jax.default_backend() != "cpu":
+            return self
+        return self._in_float32
+
     def on_device(self, images: jax.Array) -> jax.Array:
         """Return the features of uint8 `images` that lie `by_image`; `chunk` of them is best."""
         with self._compiling:  # the first call of a program runs alone, whatever thread makes it
@@ -181,12 +199,17 @@ class NetworkBackbone(Backbone):
     def _device_variables(self) -> Variables:
         variables = self.network.variables  # batch norm's statistics stay float32
         params = merged(variables["params"], self.adapter.tensors if self.adapter else {})
+
+        def rounded(path: Any, weights: np.ndarray) -> np.ndarray:
+            is_kept = self.precision == "bfloat16" and path[-1].key != "kernel"  # in no product
+            return weights if is_kept else weights.astype(self._dtype, copy=False)
+
         with np.errstate(over="ignore"):  # `_extract` sees to what overflows
-            params = jax.tree.map(lambda x: x.astype(self._dtype, copy=False), params)
+            params = jax.tree.map_with_path(rounded, params)
         return jax.device_put({**variables, "params": params}, self._everywhere)
 
     @functools.cached_property
-    def _in_float32(self) -> Backbone:
+    def _in_float32(self) -> "NetworkBackbone":
         return NetworkBackbone(self.network, "float32", self.adapter)
 
     def _extract(self, images: np.ndarray) -> np.ndarray:
@@ -229,6 +252,6 @@ def _images_per_device(network: Pretrained, precision: str) -> int:
     if jax.default_backend() == "cpu":
         at_224 = network.module.images_per_cpu_batch
     else:
-        at_224 = 128 if precision == "half" else 64
+        at_224 = 64 if precision == "float32" else 128
     images = at_224 * (224 / network.preprocessing.resolution) ** 2
     return int(np.clip(2 ** np.round(np.log2(images)), 1, max(16, 4 * at_224)))

@@ -5,8 +5,24 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from ocl_jax.models.convolution import convolve
+from ocl_jax.models.products import product
+
+
+class Dense(nn.Module):
+    """A dense layer whose `product` is in `dtype`."""
+
+    width: int
+    dtype: DTypeLike
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
+        y = product(x.reshape(-1, x.shape[-1]), kernel, self.dtype).reshape(*x.shape[:-1], -1)
+        return y + self.param("bias", nn.initializers.zeros, (self.width,)) if self.use_bias else y
 
 
 class Conv(nn.Module):
@@ -92,13 +108,14 @@ class FeedForward(nn.Module):
     """A transformer's two dense layers, with one of `ACTIVATIONS` between them."""
 
     hidden_width: int
+    dtype: DTypeLike
     activation: str = "gelu"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         halves = 2 if self.activation == "swiglu" else 1
-        hidden = nn.Dense(halves * self.hidden_width, name="fc1")(x)
-        return nn.Dense(x.shape[-1], name="fc2")(ACTIVATIONS[self.activation](hidden))
+        hidden = Dense(halves * self.hidden_width, self.dtype, name="fc1")(x)
+        return Dense(x.shape[-1], self.dtype, name="fc2")(ACTIVATIONS[self.activation](hidden))
 
 
 class LayerScale(nn.Module):

@@ -15,7 +15,7 @@ class FeatureNetwork(nn.Module):
     - `start` is the first block to run. Above 0, `x` is the result of a call with `stop=start`.
     - `stop` returns the activations that would enter that block, in place of the features.
 
-    It also has the field `dtype`, that of its activations, and the properties `width`, that of its
+    It also has the field `dtype`, that of its products, and the properties `width`, that of its
     features, and `blocks`, their number.
     """
 
@@ -25,6 +25,11 @@ class FeatureNetwork(nn.Module):
     def smallest_image(self) -> int:
         """The least side, in pixels, of an image that it takes."""
         return 1
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        """Whether that makes it faster on a CPU. XLA has no convolution in it there."""
+        return False
 
     @nn.nowrap
     def hidden_settings(self) -> list[Any]:

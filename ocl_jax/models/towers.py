@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from ocl_jax.models.layers import FeedForward
+from ocl_jax.models.layers import Dense, FeedForward
 from ocl_jax.models.vit import Attention, ViT
 
 
@@ -36,7 +36,7 @@ class CLIP(ViT):
     def pool(self, tokens: jax.Array, images: int) -> jax.Array:
         if not self.projection:
             return tokens
-        return nn.Dense(self.projection, use_bias=False, name="projection")(tokens)
+        return Dense(self.projection, self.dtype, use_bias=False, name="projection")(tokens)
 
 
 class SigLIP(ViT):
@@ -56,6 +56,6 @@ class SigLIP(ViT):
     @nn.nowrap
     def pool(self, tokens: jax.Array, images: int) -> jax.Array:
         probes = jnp.broadcast_to(self.learned("probe", 1), (images, self.token_width))
-        x = Attention(self.heads, name="attn")(probes, tokens, images)
-        feed_forward = FeedForward(self.hidden_width, self.activation, name="mlp")
+        x = Attention(self.heads, self.dtype, name="attn")(probes, tokens, images)
+        feed_forward = FeedForward(self.hidden_width, self.dtype, self.activation, name="mlp")
         return x + feed_forward(nn.LayerNorm(self.epsilon, name="norm_pool")(x))

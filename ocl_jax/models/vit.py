@@ -7,28 +7,37 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from ocl_jax.models.layers import FeedForward, LayerScale
+from ocl_jax.models.layers import Dense, FeedForward, LayerScale
 from ocl_jax.models.network import FeatureNetwork
+from ocl_jax.models.products import product
+
+_NARROWEST_IN_BFLOAT16 = 192  # with narrower tokens, converting costs what the products save
 
 
 class Attention(nn.Module):
     """Multi-head attention within each image, on matrices of (images * tokens, width)."""
 
     heads: int
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, queries: jax.Array, context: jax.Array, images: int) -> jax.Array:
         width = context.shape[-1]
         head_width = width // self.heads
 
-        def project(rows: jax.Array, name: str) -> jax.Array:
-            rows = nn.Dense(width, name=name)(rows)
-            return rows.reshape(images, -1, self.heads, head_width).swapaxes(1, 2)
+        def by_head(rows: jax.Array, name: str) -> jax.Array:
+            """(images * heads, tokens, head_width): with a fourth axis, a CPU uses float32."""
+            rows = Dense(width, self.dtype, name=name)(rows)
+            rows = rows.reshape(images, -1, self.heads, head_width).swapaxes(1, 2)
+            return rows.reshape(images * self.heads, -1, head_width)
 
-        scores = (project(queries, "q") * head_width**-0.5) @ project(context, "k").swapaxes(2, 3)
-        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
-        mixed = (weights @ project(context, "v")) / weights.sum(-1, keepdims=True)
-        return nn.Dense(width, name="proj")(mixed.swapaxes(1, 2).reshape(-1, width))
+        q, k, v = by_head(queries, "q"), by_head(context, "k"), by_head(context, "v")
+        scores = product(q * head_width**-0.5, k, self.dtype, transposed=True)
+        # The shift changes no result, so it needs no gradient.
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        mixed = product(weights, v, self.dtype) / weights.sum(-1, keepdims=True)
+        mixed = mixed.reshape(images, self.heads, -1, head_width).swapaxes(1, 2)
+        return Dense(width, self.dtype, name="proj")(mixed.reshape(-1, width))
 
 
 class Block(nn.Module):
@@ -39,17 +48,21 @@ class Block(nn.Module):
     layer_scale: bool
     activation: str
     epsilon: float
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: jax.Array, images: int, class_token_only: bool) -> jax.Array:
         def scaled(update: jax.Array, name: str) -> jax.Array:
             return LayerScale(name=name)(update) if self.layer_scale else update
 
-        wanted = slice(None, None, len(x) // images if class_token_only else 1)
+        def wanted(rows: jax.Array) -> jax.Array:
+            # On a strided slice here, JAX 0.10's compiler for GPUs aborts.
+            return rows.reshape(images, -1, rows.shape[1])[:, 0] if class_token_only else rows
+
         context = nn.LayerNorm(self.epsilon, name="norm1")(x)
-        attention = Attention(self.heads, name="attn")
-        x = x[wanted] + scaled(attention(context[wanted], context, images), "ls1")
-        feed_forward = FeedForward(self.hidden_width, self.activation, name="mlp")
+        attention = Attention(self.heads, self.dtype, name="attn")
+        x = wanted(x) + scaled(attention(wanted(context), context, images), "ls1")
+        feed_forward = FeedForward(self.hidden_width, self.dtype, self.activation, name="mlp")
         return x + scaled(feed_forward(nn.LayerNorm(self.epsilon, name="norm2")(x)), "ls2")
 
 
@@ -62,6 +75,7 @@ class ViT(FeatureNetwork):
         class_position: whether the stored positions begin with the class token's.
         activation: one of `layers.ACTIVATIONS`.
         antialias: when interpolating positions; timm does, and transformers mostly does not.
+        dtype: of its products; see `product`.
     """
 
     token_width: int
@@ -94,6 +108,10 @@ class ViT(FeatureNetwork):
     def smallest_image(self) -> int:
         return self.patch
 
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        return self.token_width >= _NARROWEST_IN_BFLOAT16
+
     @nn.nowrap
     def hidden_settings(self) -> list[object]:
         return [(self.heads, self.epsilon, self.antialias)]
@@ -110,7 +128,6 @@ class ViT(FeatureNetwork):
     ) -> jax.Array:
         """See `FeatureNetwork`. Between blocks the activations are (n, tokens, token_width)."""
         images = len(x)
-        x = x.astype(self.dtype)
         if start == 0:
             x = self.embed(x)
         # Tokens stay one matrix: XLA's CPU products are fastest in two dimensions.
@@ -123,6 +140,7 @@ class ViT(FeatureNetwork):
                 self.layer_scale,
                 self.activation,
                 self.epsilon,
+                self.dtype,
                 name=f"blocks_{block}",
             )(x, images, class_token_only=is_last and self.pools_class_token)
         if stop is not None:
@@ -158,7 +176,7 @@ class ViT(FeatureNetwork):
         n, grid, patch = len(images), images.shape[1] // self.patch, self.patch
         rows = images[:, : grid * patch, : grid * patch].reshape(n, grid, patch, grid, -1)
         rows = rows.swapaxes(2, 3).reshape(n * grid**2, -1)
-        embedded = nn.Dense(self.token_width, use_bias, name="patch_embed")(rows)
+        embedded = Dense(self.token_width, self.dtype, use_bias, name="patch_embed")(rows)
         return embedded.reshape(n, grid**2, -1)
 
     @nn.nowrap

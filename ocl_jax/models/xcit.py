@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from ocl_jax.models.layers import BatchNorm, Conv, FeedForward, LayerScale, gelu
+from ocl_jax.models.layers import BatchNorm, Conv, Dense, FeedForward, LayerScale, gelu
 from ocl_jax.models.network import FeatureNetwork
 from ocl_jax.models.vit import Attention
 
@@ -15,12 +15,15 @@ class ChannelAttention(nn.Module):
     """Attention between the channels of each head, whose cost is linear in the tokens."""
 
     heads: int
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         width = x.shape[-1]
         q, k, v = (
-            nn.Dense(width, name=name)(x).reshape(len(x), -1, self.heads, width // self.heads)
+            Dense(width, self.dtype, name=name)(x).reshape(
+                len(x), -1, self.heads, width // self.heads
+            )
             for name in "qkv"
         )
 
@@ -32,7 +35,7 @@ class ChannelAttention(nn.Module):
         temperature = self.param("temperature", nn.initializers.ones, (self.heads, 1, 1))
         weights = nn.softmax(jnp.einsum("nthi,nthj->nhij", q, k) * temperature)
         mixed = jnp.einsum("nhij,nthj->nthi", weights, v)
-        return nn.Dense(width, name="proj")(mixed.reshape(x.shape))
+        return Dense(width, self.dtype, name="proj")(mixed.reshape(x.shape))
 
 
 class LocalInteraction(nn.Module):
@@ -49,13 +52,14 @@ class Block(nn.Module):
     """Channel attention, local interaction and a feed-forward layer, each added to its input."""
 
     heads: int
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for number, layer in (
-            (1, ChannelAttention(self.heads, name="attn")),
+            (1, ChannelAttention(self.heads, self.dtype, name="attn")),
             (3, LocalInteraction(name="local_mp")),
-            (2, FeedForward(4 * x.shape[-1], name="mlp")),
+            (2, FeedForward(4 * x.shape[-1], self.dtype, name="mlp")),
         ):
             x += LayerScale(name=f"ls{number}")(layer(nn.LayerNorm(name=f"norm{number}")(x)))
         return x
@@ -66,16 +70,19 @@ class ClassBlock(nn.Module):
 
     heads: int
     norm_patches: bool
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         n, _, width = x.shape
         normed = nn.LayerNorm(name="norm1")(x)
-        attended = Attention(self.heads, name="attn")(normed[:, 0], normed.reshape(-1, width), n)
+        attended = Attention(self.heads, self.dtype, name="attn")(
+            normed[:, 0], normed.reshape(-1, width), n
+        )
         x += LayerScale(name="ls1")(normed.at[:, 0].set(attended))
         norm = nn.LayerNorm(name="norm2")
         x = norm(x) if self.norm_patches else x.at[:, 0].set(norm(x[:, 0]))
-        update = LayerScale(name="ls2")(FeedForward(4 * width, name="mlp")(x[:, 0]))
+        update = LayerScale(name="ls2")(FeedForward(4 * width, self.dtype, name="mlp")(x[:, 0]))
         return x + x.at[:, 0].set(update)
 
 
@@ -106,7 +113,7 @@ class XCiT(FeatureNetwork):
         if start == 0:
             x = self._stem(x)
         for block in range(self.depth)[start:stop]:
-            x = Block(self.heads, name=f"blocks_{block}")(x)
+            x = Block(self.heads, self.dtype, name=f"blocks_{block}")(x)
         return (self._pool(x) if stop is None else x).astype(jnp.float32)
 
     @nn.nowrap
@@ -115,8 +122,8 @@ class XCiT(FeatureNetwork):
         for i in range(halvings):
             conv = Conv(self.width >> (halvings - 1 - i), 3, stride=2, name=f"stem_conv{i}")
             x = BatchNorm(name=f"stem_bn{i}")(conv(gelu(x) if i else x))
-        positions = _fourier_positions(x.shape[1]).astype(x.dtype)
-        return x + nn.Dense(self.width, name="pos_embed")(positions)
+        positions = jnp.asarray(_fourier_positions(x.shape[1]))
+        return x + Dense(self.width, self.dtype, name="pos_embed")(positions)
 
     @nn.nowrap
     def _pool(self, x: jax.Array) -> jax.Array:
@@ -124,7 +131,9 @@ class XCiT(FeatureNetwork):
         token = jnp.broadcast_to(token, (len(x), 1, self.width))
         x = jnp.concatenate([token, x.reshape(len(x), -1, self.width)], axis=1)
         for block in range(2):
-            x = ClassBlock(self.heads, self.norm_patches, name=f"cls_attn_blocks_{block}")(x)
+            x = ClassBlock(
+                self.heads, self.norm_patches, self.dtype, name=f"cls_attn_blocks_{block}"
+            )(x)
         return nn.LayerNorm(name="norm")(x[:, 0])
 
 

@@ -100,17 +100,18 @@ def test_a_step_in_pieces_is_adamw_on_the_whole_batch(vit):
 
 
 @pytest.mark.parametrize("name", ["transformers_siglip", "transformers_resnet"])
-def test_on_an_accelerator_the_products_are_in_bfloat16(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("precision", ["half", "bfloat16"])
+def test_below_float32_the_products_are_in_bfloat16(name, precision, tmp_path):
     write_case(name, tmp_path)
-    frozen = load_backbone(tmp_path, resolution=12)
+    frozen = load_backbone(tmp_path, resolution=12, precision=precision)
     features = frozen(PIXELS)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     half = training(frozen)
     batch = Batch.of(PIXELS[:32], CODES[:32], 32)
     traced = half._step.trace(half._blank_state(), frozen.network.variables, batch, half._rates(0))
     lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
     products = [line for line in lines if "dot_general" in line or "convolution" in line]
     assert np.mean(["bf16" in line for line in products]) > 0.5
+    assert half.flops() == training(load_backbone(tmp_path, resolution=12)).flops()
     adapter = half.run(lambda: PIXELS, tmp_path, 60, features)
     assert all(tensor.dtype == np.float32 for tensor in adapter.tensors.values())
 

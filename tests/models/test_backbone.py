@@ -43,13 +43,16 @@ def backbone(weights):
     # DINOv2 does 6.1e9, less most of its last block, of which only the class token is read.
     [("resnet50", 23_508_032, 4.1e9), ("dinov2_small", 22_056_192, 5.7e9)],
 )
-def test_real_weights_give_pytorchs_features(name, parameters, multiply_adds, real_data):
+@pytest.mark.parametrize(("precision", "cosine"), [("float32", 0.9999), ("auto", 0.999)])
+def test_real_weights_give_pytorchs_features(
+    name, parameters, multiply_adds, precision, cosine, real_data
+):
     golden = np.load(real_data / "golden_features.npz")
-    backbone = load_backbone(name)
+    backbone = load_backbone(name, precision=precision)
     photos = [Image.open(real_data / "grocery" / path).convert("RGB") for path in golden["path"]]
     found = backbone(np.stack([backbone.preprocessing(photo) for photo in photos]))
     norms = np.linalg.norm(found, axis=1) * np.linalg.norm(golden[name], axis=1)
-    assert ((found * golden[name]).sum(1) / norms).min() >= 0.9999
+    assert ((found * golden[name]).sum(1) / norms).min() >= cosine
     assert backbone.parameters == parameters
     assert backbone.flops == pytest.approx(2 * multiply_adds, rel=0.05)
 

@@ -143,7 +143,7 @@ def backbone_of(name, precision):
     return NetworkBackbone(Pretrained(NETWORKS[name], zeros, Preprocessing(224, 256)), precision)
 
 
-@pytest.mark.parametrize("precision", ["half", "float32"])
+@pytest.mark.parametrize("precision", ["half", "bfloat16", "float32"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_extraction(name, precision, check, as_on_a_gpu):
     backbone = backbone_of(name, precision)

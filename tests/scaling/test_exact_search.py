@@ -1,7 +1,6 @@
-"""The selection against brute force, and the kernel against the portable form."""
+"""The selection against brute force, and the choice of the first pass."""
 
 import dataclasses
-import functools
 import inspect
 
 import jax
@@ -82,19 +81,6 @@ def test_every_form_lowers(platform, card, dim, is_fused, monkeypatch):
     )
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert ("mosaic_gpu" in text) == is_fused and "scatter" not in text
-
-
-def test_the_kernel_equals_the_portable_form(monkeypatch):
-    from jax.experimental.pallas import mosaic_gpu
-
-    if getattr(jax.devices()[0], "compute_capability", "") != "9.0":
-        if jax.__version_info__ < (0, 11, 2):
-            pytest.skip("Pallas interprets this kernel from JAX 0.11.2 on")
-        from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
-
-        interpreted = functools.partial(mosaic_gpu.kernel, interpret=InterpretGPUParams())
-        monkeypatch.setattr(mosaic_gpu, "kernel", interpreted)
-    assert inspect.unwrap(maxima.fused_is_sound)()
 
 
 @pytest.mark.parametrize(

@@ -53,13 +53,10 @@ class Training:
         self.updates = self.steps * _BATCH
         self._codes = np.unique(self.labels, return_inverse=True)[1]
         self._frozen = self.backbone.network.variables
-        on_cpu = jax.default_backend() == "cpu"
-        self._dtype = "float32" if on_cpu else "bfloat16"
-        body = self.backbone.network.module.clone(dtype=self._dtype)
-        network = Network(body, self.backbone.preprocessing, "resized", least_area=_LEAST_AREA)
-        images = (4 if on_cpu else 16) * (224 / self.backbone.preprocessing.resolution) ** 2
-        at_once = 2 ** max(round(math.log2(images)), 0) * jax.device_count()
-        self._step = devices.compiled(step.step, network, at_once, donate=True)
+        # Gradients would underflow in float16.
+        self._step = self._step_in(
+            "float32" if self.backbone.precision == "float32" else "bfloat16"
+        )
 
     def run(
         self,
@@ -94,8 +91,17 @@ class Training:
         """Count the operations of the steps, and of the frozen pass that starts the head."""
         side = self.backbone.preprocessing.resolution
         batch = Batch.of(np.zeros((1, side, side, 3), np.uint8), self._codes[:1], _BATCH)
-        traced = self._step.trace(self._blank_state(), self._frozen, batch, self._rates(0)).jaxpr
+        # In bfloat16 the trace also holds gradients of frozen weights, which are never computed.
+        arguments = self._blank_state(), self._frozen, batch, self._rates(0)
+        traced = self._step_in("float32").trace(*arguments).jaxpr
         return float(self.steps * product_flops(traced) + len(self.labels) * self.backbone.flops)
+
+    def _step_in(self, dtype: str) -> Any:
+        body, pictures = self.backbone.network.module, self.backbone.preprocessing
+        network = Network(body.clone(dtype=dtype), pictures, "resized", least_area=_LEAST_AREA)
+        images = (4 if jax.default_backend() == "cpu" else 16) * (224 / pictures.resolution) ** 2
+        at_once = 2 ** max(round(math.log2(images)), 0) * jax.device_count()
+        return devices.compiled(step.step, network, at_once, donate=True)
 
     def _train(
         self, state: TrainState, done: int, pixels: np.ndarray, path: Path, every_seconds: float
@@ -152,7 +158,7 @@ class Training:
     def _digest(self) -> str:
         """Identify all that decides the adapter."""
         settings = self.settings.rank, self.steps, self.settings.learning_rate
-        what = _RECIPE, self.backbone.fingerprint, settings, self.seed, self._dtype
+        what = _RECIPE, self.backbone.fingerprint, settings, self.seed
         photos = self.hashes.astype("<u8").tobytes() + self._codes.astype("<i4").tobytes()
         return hashlib.sha256(repr(what).encode() + photos).hexdigest()[:32]
 

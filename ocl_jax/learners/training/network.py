@@ -13,9 +13,7 @@ from ocl_jax.learners.training import augment
 from ocl_jax.learners.training.batches import Batch
 from ocl_jax.learners.training.devices import Tree
 from ocl_jax.models.flops import forward_flops
-from ocl_jax.models.mlp import MLP
 from ocl_jax.models.preprocessing import Preprocessing
-from ocl_jax.models.resnet import ResNet
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Network:
         # A batch of padding alone records nothing, but must be normalised or it would overflow.
         real = batch.mask.any()
         features, changed = self.body.apply(
-            self._variables(params, stats),
+            {"params": params["body"], "batch_stats": stats},
             self.view(batch, augmented=True),
             train=True,
             mask=batch.mask | ~real,
@@ -96,7 +94,7 @@ class Network:
             augmented: Whether to see the images as training does.
             **options: Further arguments of the body's call.
         """
-        variables = self._variables(params, stats)
+        variables = {"params": params["body"], "batch_stats": stats}
         return self.body.apply(variables, self.view(batch, augmented), **options)
 
     def logits(self, params: Tree, stats: Tree, batch: Batch, augmented: bool = False) -> jax.Array:
@@ -112,12 +110,6 @@ class Network:
     def forward_flops(self, sample_shape: tuple[int, ...], **options: Any) -> int:
         """Count the body's FLOPs for one sample of `sample_shape`, called with `options`."""
         return forward_flops(self.body, self.body_input(sample_shape), **options)
-
-    def _variables(self, params: Tree, stats: Tree) -> Tree:
-        weights = params["body"]
-        if not isinstance(self.body, ResNet | MLP):  # a transformer computes in its weights' type
-            weights = jax.tree.map(lambda leaf: leaf.astype(self.body.dtype), weights)
-        return {"params": weights, "batch_stats": stats}
 
 
 def new_head(rng: np.random.Generator, width: int, classes: int, bias: bool = True) -> Tree:

@@ -1,6 +1,6 @@
-"""What half precision costs on real photos: the cosine to float32 features, and ACM's accuracy.
+"""What a lower precision costs on real photos: the cosine to float32 features, and ACM's accuracy.
 
-python -m experiments.benchmarks.half_precision --data=grocery/stream.csv --backbone=resnet18
+python -m experiments.benchmarks.precision --data=grocery/stream.csv --precision=bfloat16
 """
 
 import tempfile
@@ -15,8 +15,9 @@ from ocl_jax.runs.extract import extract
 from ocl_jax.runs.run import run_method
 
 _DATA = flags.DEFINE_string("data", None, "Labelled photos.", required=True)
-_BACKBONE = flags.DEFINE_string("backbone", "resnet50", "With its real weights.")
+_BACKBONE = flags.DEFINE_string("backbone", "dinov2_small", "With its real weights.")
 _RESOLUTION = flags.DEFINE_integer("resolution", 0, "0 is the weights' own.")
+_PRECISION = flags.DEFINE_enum("precision", "bfloat16", ["bfloat16", "half"], "The lower one.")
 
 
 def unit_features(precision: str, folder: Path) -> np.ndarray:
@@ -36,8 +37,8 @@ def unit_features(precision: str, folder: Path) -> np.ndarray:
 
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        full, half = (unit_features(precision, Path(folder)) for precision in ("float32", "half"))
-    cosines = (full * half).sum(axis=1)
+        full, lower = (unit_features(each, Path(folder)) for each in ("float32", _PRECISION.value))
+    cosines = (full * lower).sum(axis=1)
     print(
         f"cosine of {len(cosines):,} photos: mean {cosines.mean():.6f}, least {cosines.min():.6f}"
     )
