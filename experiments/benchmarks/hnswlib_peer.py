@@ -1,12 +1,13 @@
-"""The peer of the memory benchmarks: hnswlib with one query and one insert a step."""
+"""The peer of the memory benchmarks: hnswlib, one sample at a time or in blocks."""
 
 import dataclasses
-import hashlib
 import time
-from pathlib import Path
 
 import hnswlib
 import numpy as np
+
+from ocl_jax.memory.settings import block_around
+from ocl_jax.memory.threads import single_threaded_blas
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,27 +18,46 @@ class Settings:
 
 
 PAPER = Settings(links=100, construction_width=500, search_width=500)
-RELEASED_CODE = Settings(links=25, construction_width=200, search_width=10)
 
 
-def graph(vectors: np.ndarray, size: int, settings: Settings, cache: Path) -> hnswlib.Index:
-    """Return a graph of the first `size` vectors. Building is slow and untimed, so it is cached."""
-    digest = hashlib.sha256(vectors[:1000].tobytes()).hexdigest()[:12]
-    stem = f"hnswlib-{digest}-{settings.links}-{settings.construction_width}"
-    sizes = [int(path.suffix[1:]) for path in cache.glob(f"{stem}.*")]
-    built = max((found for found in sizes if found <= size), default=0)
+def empty(vectors: np.ndarray, settings: Settings) -> hnswlib.Index:
+    """Return a graph with room for the `vectors`. It numbers them as they are added."""
     index = hnswlib.Index("cosine", vectors.shape[1])
-    if built:
-        index.load_index(str(cache / f"{stem}.{built}"), max_elements=len(vectors))
-    else:
-        index.init_index(len(vectors), settings.links, settings.construction_width)
-    if built < size:
-        index.add_items(vectors[built:size], np.arange(built, size))
-        cache.mkdir(parents=True, exist_ok=True)
-        index.save_index(str(cache / "partial"))
-        (cache / "partial").rename(cache / f"{stem}.{size}")
+    index.init_index(len(vectors), settings.links, settings.construction_width)
     index.set_ef(settings.search_width)
     return index
+
+
+class InBlocks:
+    """Our own scheme: the graph holds the complete blocks, and the open one is searched exactly."""
+
+    def __init__(self, vectors: np.ndarray, settings: Settings) -> None:
+        self.vectors, self.index = vectors, empty(vectors, settings)
+
+    def steps(self, rows: slice) -> np.ndarray:
+        """Return the nearest earlier vector of each of these `rows`, which come next."""
+        start, found = rows.start, []
+        while start < rows.stop:
+            block = block_around(start, 512)
+            self.add_up_to(block.start)
+            found.append(self.nearest(slice(start, min(block.stop, rows.stop))))
+            start = block.stop
+        return np.concatenate(found)
+
+    def add_up_to(self, stop: int) -> None:
+        if stop > self.index.element_count:
+            self.index.add_items(self.vectors[self.index.element_count : stop])
+
+    def nearest(self, rows: slice) -> np.ndarray:
+        indexed, queries = self.index.element_count, self.vectors[rows]
+        with single_threaded_blas():  # whose threads would spin on the graph's cores
+            scores = queries @ self.vectors[indexed : rows.stop].T
+        scores[np.arange(indexed, rows.stop) >= np.arange(rows.start, rows.stop)[:, None]] = -2
+        in_block = indexed + scores.argmax(axis=1)
+        if not indexed:
+            return in_block
+        ids, distances = (part[:, 0] for part in self.index.knn_query(queries))
+        return np.where(1 - distances > scores.max(axis=1), ids.astype(np.int64), in_block)
 
 
 def loop(index: hnswlib.Index, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -45,7 +45,8 @@ def recall(found: np.ndarray, queries: np.ndarray, stored: np.ndarray) -> float:
 def main(_: list[str]) -> None:
     features, labels = fashion_features(Path(_CACHE.value))
     start = len(labels) - _STEPS.value
-    peer = hnswlib_peer.graph(features, start, hnswlib_peer.PAPER, Path(_CACHE.value))
+    peer = hnswlib_peer.empty(features, hnswlib_peer.PAPER)
+    peer.add_items(features[:start])
     memories = {scale: ACM(k=_K, memory="hnsw", scale=scale) for scale in (False, True)}
     seconds: dict[object, float] = dict.fromkeys([*memories, "peer"], 0.0)
     recalls: dict[bool, list[float]] = {scale: [] for scale in memories}

@@ -1,6 +1,6 @@
 """Load a very long synthetic stream, time full steps at its end, kill the process, and resume.
 
-python -m experiments.benchmarks.memory_scale --samples=39000000   about 25 GB of disk
+python -m experiments.benchmarks.memory_scale --samples=4000000   about 3 GB of disk
 
 `--stage=load` does only the slow part, which resumes; `--stage=measure` does the rest.
 """
@@ -21,8 +21,8 @@ from absl import app, flags
 from experiments.benchmarks.timing import seconds_of, timed
 from ocl_jax import ACM
 
-CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Where the memory is kept.")
-_SAMPLES = flags.DEFINE_integer("samples", 39_000_000, "Samples to load with `learn`.")
+_CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Where the memory is kept.")
+_SAMPLES = flags.DEFINE_integer("samples", 4_000_000, "Samples to load with `learn`.")
 _STEPS = flags.DEFINE_integer("steps", 100_000, "Timed steps of predict-then-learn.")
 _STAGE = flags.DEFINE_enum("stage", "all", ["all", "load", "measure"], "What to do.")
 _BLOCK, _CLASSES, _DIM = 65_536, 10_788, 256
@@ -81,10 +81,13 @@ def load(directory: Path, samples: int, steps: int) -> None:
 def step_until_killed(directory: Path, samples: int, steps: int) -> None:
     ram, stream, acm = watch_ram(), LongStream(samples + 2 * steps), ACM.load(directory)
     features, labels = stream.read(samples, samples + steps)
-    seconds, predictions = timed(acm.predict_then_learn, features, labels)
+    blocks = [slice(start, start + 512) for start in range(0, steps, 512)]
+    timings = [timed(acm.predict_then_learn, features[rows], labels[rows]) for rows in blocks]
+    seconds, predictions = zip(*timings, strict=True)
     show(
-        ms_a_step=1e3 * seconds / steps,
-        accuracy=(predictions == labels).mean(),
+        ms_a_step=1e3 * sum(seconds) / steps,
+        worst_block_seconds=max(seconds),
+        accuracy=(np.concatenate(predictions) == labels).mean(),
         checkpoint_seconds=seconds_of(acm.save),
         ram_gb=ram(),
         **acm.diagnostics(),
@@ -108,7 +111,7 @@ def resume(directory: Path, samples: int, steps: int) -> None:
 
 
 def main(_: list[str]) -> None:
-    arguments = Path(CACHE.value) / f"scale-{_SAMPLES.value}", _SAMPLES.value, _STEPS.value
+    arguments = Path(_CACHE.value) / f"scale-{_SAMPLES.value}", _SAMPLES.value, _STEPS.value
     stages = {"load": [load], "measure": [step_until_killed, resume]}
     for stage in stages.get(_STAGE.value, stages["load"] + stages["measure"]):
         process = multiprocessing.get_context("spawn").Process(target=stage, args=arguments)

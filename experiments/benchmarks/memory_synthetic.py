@@ -1,168 +1,150 @@
-"""The memories against hnswlib loops, at the end of the 465,000-sample synthetic stream.
+"""The memories against hnswlib over all 465,000 synthetic samples, retraining included.
 
-    python -m experiments.benchmarks.memory_synthetic --part=rates    rates, accuracy and latency
-    python -m experiments.benchmarks.memory_synthetic --part=sizes    time per step against size
+    python -m experiments.benchmarks.memory_synthetic [--scale] [--only=acm,tuned] [--plot=FILE]
+    python -m experiments.benchmarks.memory_synthetic --only=acm,tune    the search for `TUNED`
 
-The first call fills every index, untimed, which takes about half an hour on two cores;
-`--part=prepare` does only that.
+Each peer gets the very vectors that ACM stores. `tuned` is hnswlib as a careful user would run it:
+in our blocks, on all cores, with the quickest settings that were found to reach our accuracy.
+`paper` is its loop, one sample at a time. That would take hours, so 1 step in 100 is timed.
 """
 
-import functools
-import shutil
+import itertools
 import tempfile
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from absl import app, flags
 
 from data_pipelines.readers.built_in import landmark_stream
 from experiments.benchmarks import hnswlib_peer
+from experiments.benchmarks.hnswlib_peer import Settings
 from experiments.benchmarks.timing import timed
 from ocl_jax import ACM, Hybrid
+from ocl_jax.learners.scaler import Scaler, normalise
 
-_CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Keeps what is slow to build.")
-_PART = flags.DEFINE_enum("part", "rates", ["prepare", "rates", "sizes"], "What to measure.")
-_ONLY = flags.DEFINE_list("only", [], "Only these memories and peers.")
-_PLOT = flags.DEFINE_string("plot", "docs/images/time_per_step.png", "Where `sizes` draws.")
+_SCALE = flags.DEFINE_bool("scale", False, "Use the paper's online scaler.")
+_ONLY = flags.DEFINE_list("only", ["acm", "acm_k1", "hybrid", "tuned"], "Also: hnsw, paper, tune.")
+_PLOT = flags.DEFINE_string("plot", "", "A file in which to draw each window's rate.")
 
-LENGTH, TIMED = 465_000, 20_000
-START = LENGTH - TIMED
-SIZES = (10_000, 30_000, 100_000, START, 10 * LENGTH - TIMED)
+WINDOW = 20_000
 MEMORIES: dict[str, tuple[Any, dict[str, Any]]] = {
-    "ivf": (ACM, {"k": 1, "scale": True}),
-    "ivf_auto_k": (ACM, {"scale": True}),
-    "ivf_unscaled": (ACM, {"k": 1}),
-    "hnsw": (ACM, {"k": 1, "scale": True, "memory": "hnsw"}),
-    "hybrid": (Hybrid, {"scale": True}),
+    "acm": (ACM, {}),
+    "acm_k1": (ACM, {"k": 1}),
+    "hnsw": (ACM, {"k": 1, "memory": "hnsw"}),
+    "hybrid": (Hybrid, {}),
 }
-PEERS = {"paper": hnswlib_peer.PAPER, "released": hnswlib_peer.RELEASED_CODE}
+TUNED = {False: Settings(16, 100, 128), True: Settings(16, 100, 128)}  # by --scale
+_GRAPHS = [(16, 40), (16, 100), (32, 40), (32, 100)]  # links, and the width at construction
+_SEARCH_WIDTHS = [32, 64, 128, 256, 512]
 
 
-@functools.cache
-def stream(length: int = LENGTH) -> tuple[np.ndarray, np.ndarray]:
-    return landmark_stream(length)
+class Result(NamedTuple):
+    seconds: np.ndarray  # of each window
+    hits: np.ndarray  # of each step that was predicted
 
 
-def chosen(names: dict[str, Any]) -> list[str]:
-    return [name for name in names if name in (_ONLY.value or names)]
+def by_windows(hits_in: Callable[[slice], np.ndarray], length: int) -> Result:
+    windows = [slice(start, min(start + WINDOW, length)) for start in range(0, length, WINDOW)]
+    seconds, hits = zip(*(timed(hits_in, rows) for rows in windows), strict=True)
+    return Result(np.array(seconds), np.concatenate(hits))
 
 
-def filled(name: str, size: int, length: int = LENGTH) -> Path:
-    """Return the directory of a memory that has learned the stream's first `size` samples."""
+def ours(name: str, features: np.ndarray, labels: np.ndarray) -> Result:
     kind, arguments = MEMORIES[name]
-    directory = Path(_CACHE.value) / f"{name}-{size}"
-    if not (directory / "checkpoints").exists():
-        memory = kind(directory=directory, **arguments)
-        memory.learn(*(part[:size] for part in stream(length)))
-        memory.save()
-    return directory
-
-
-def exact_accuracy(scale: bool) -> float:
-    """One nearest neighbour by brute force, over the very vectors that the memory stores."""
-    path = Path(_CACHE.value) / f"exact-{scale}.txt"
-    if not path.exists():
-        features, labels = stream()
-        memory = ACM(k=1, scale=scale, memory="exact")
-        memory.learn(features[:START], labels[:START])
-        predictions = memory.predict_then_learn(features[START:], labels[START:])
-        path.write_text(str((predictions == labels[START:]).mean()))
-    return float(path.read_text())
-
-
-def prepare() -> None:
-    for name in chosen(MEMORIES):
-        filled(name, START)
-    if not _ONLY.value:
-        print([exact_accuracy(scale) for scale in (True, False)])
-        for size in SIZES:
-            filled("ivf", size, LENGTH if size < LENGTH else 10 * LENGTH)
-    for name in chosen(PEERS):
-        for size in SIZES[:-1]:
-            hnswlib_peer.graph(stream()[0], size, PEERS[name], Path(_CACHE.value))
-
-
-def rates() -> None:
-    features, labels = stream()
-    cache = Path(_CACHE.value)
-    peers = {
-        name: hnswlib_peer.graph(features, START, PEERS[name], cache) for name in chosen(PEERS)
-    }
-    memories = {name: MEMORIES[name][0].load(filled(name, START)) for name in chosen(MEMORIES)}
-    hits = dict.fromkeys([*peers, *memories], 0)
-    times: dict[str, list[float]] = {name: [] for name in hits}
-    for rows in np.split(np.arange(START, LENGTH), 4):  # in turns, so that noise falls on all
-        for name, index in peers.items():
-            nearest, steps = hnswlib_peer.loop(index, features[rows], 1)
-            hits[name] += (labels[nearest[:, 0]] == labels[rows]).sum()
-            times[name] += steps.tolist()
-        for name, memory in memories.items():
-            seconds, predictions = timed(memory.predict_then_learn, features[rows], labels[rows])
-            hits[name] += (predictions == labels[rows]).sum()
-            times[name].append(seconds)
-    print(f"exact search: {exact_accuracy(True):.2%}; unscaled {exact_accuracy(False):.2%}")
-    for name in hits:
-        ratios = [f"{sum(times[peer]) / sum(times[name]):.1f}x {peer}" for peer in peers]
-        rate, state = (
-            TIMED / sum(times[name]),
-            memories[name].diagnostics() if name in memories else "",
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        kind(directory=folder, scale=_SCALE.value, **arguments) as memory,
+    ):
+        return by_windows(
+            lambda rows: memory.predict_then_learn(features[rows], labels[rows]) == labels[rows],
+            len(labels),
         )
-        print(f"{name}: {hits[name] / TIMED:.2%}, {rate:,.0f} steps/s, {', '.join(ratios)} {state}")
-    memories.clear()
-    memory = None  # gives up its directory
-    for name, each in {**{peer: times[peer] for peer in peers}, "ivf": one_at_a_time()}.items():
-        median, p99, worst = 1e3 * np.percentile(each, [50, 99, 100])
-        print(f"{name}, one at a time: median {median:.2f} ms, p99 {p99:.2f}, worst {worst:.1f}")
 
 
-def one_at_a_time() -> list[float]:
-    memory = ACM.load(filled("ivf", START))
-
-    def step(row: np.ndarray, label: int) -> None:
-        memory.predict(row)
-        memory.learn(row, label)
-
-    pairs = zip(*(part[START:] for part in stream()), strict=True)
-    return [timed(step, *pair)[0] for pair in pairs]
+def stored_vectors(features: np.ndarray) -> np.ndarray:
+    scaler, parts = Scaler.empty(features.shape[1]), []
+    for rows in np.array_split(features, 100):
+        if _SCALE.value:
+            scaler, rows, _ = scaler.advance(rows, rows[:0])
+        parts.append(normalise(rows).astype(np.float16))
+    return np.concatenate(parts).astype(np.float32)
 
 
-def sizes() -> None:
-    curves: dict[str, dict[int, float]] = {name: {} for name in ("ivf", *chosen(PEERS))}
-    for size in SIZES:
-        length = LENGTH if size < LENGTH else 10 * LENGTH
-        count = TIMED if size >= START else 4096
-        features, labels = (part[size : size + count] for part in stream(length))
-        with tempfile.TemporaryDirectory(dir=_CACHE.value) as scratch:
-            memory = ACM.load(shutil.copytree(filled("ivf", size, length), Path(scratch, "copy")))
-            memory.save()  # flushes the copy
-            steps, saves = [], []
-            for rows in np.split(np.arange(count), 4):
-                steps.append(timed(memory.predict_then_learn, features[rows], labels[rows])[0])
-                saves.append(timed(memory.save)[0])
-        curves["ivf"][size] = 1e3 * sum(steps) / count
-        for name in chosen(PEERS) if size < LENGTH else ():
-            index = hnswlib_peer.graph(stream()[0], size, PEERS[name], Path(_CACHE.value))
-            curves[name][size] = 1e3 * hnswlib_peer.loop(index, features[:500], 1)[1].mean()
-        cells = [f"{name} {curve[size]:.3f} ms" for name, curve in curves.items() if size in curve]
-        checkpoint = f"checkpoint {1e3 * np.median(saves):.0f} ms, worst {1e3 * max(saves):.0f}"
-        print(f"{size:>9,}: {', '.join(cells)}; {checkpoint}; {memory.diagnostics()}", flush=True)
-    draw(curves)
+def tuned(vectors: np.ndarray, labels: np.ndarray) -> Result:
+    peer = hnswlib_peer.InBlocks(vectors, TUNED[_SCALE.value])
+    return by_windows(lambda rows: labels[peer.steps(rows)] == labels[rows], len(labels))
 
 
-def draw(curves: dict[str, dict[int, float]]) -> None:
+def paper(vectors: np.ndarray, labels: np.ndarray) -> Result:
+    index, seconds, hits = hnswlib_peer.empty(vectors, hnswlib_peer.PAPER), [], []
+    for start in range(0, len(labels), WINDOW):
+        steps = min(WINDOW, len(labels) - start)
+        middle = slice(start + steps // 2, start + steps // 2 + steps // 100)
+        index.add_items(vectors[index.element_count : middle.start])
+        nearest, each = hnswlib_peer.loop(index, vectors[middle], 1)
+        seconds.append(steps * each.mean())
+        hits.append(labels[nearest[:, 0]] == labels[middle])
+    return Result(np.array(seconds), np.concatenate(hits))
+
+
+def tune(vectors: np.ndarray, labels: np.ndarray, our_hits: np.ndarray) -> None:
+    """Print the time and the accuracy of each setting, from one block in 16."""
+    for links, construction_width in _GRAPHS:
+        peer = hnswlib_peer.InBlocks(vectors, Settings(links, construction_width, 1))
+        adding, seconds, gaps = 0.0, *np.zeros((2, len(_SEARCH_WIDTHS)))
+        for start, stop in itertools.pairwise(range(4096, len(labels), 16 * 512)):
+            adding += timed(peer.add_up_to, start)[0]
+            rows = slice(start, start + 512)
+            for place, width in enumerate(_SEARCH_WIDTHS):
+                peer.index.set_ef(width)
+                taken, nearest = timed(peer.nearest, rows)
+                seconds[place] += 16 * taken
+                gap = (labels[nearest] == labels[rows]).mean() - our_hits[rows].mean()
+                gaps[place] += 100 * gap * (stop - start) / len(labels)
+        for width, taken, gap in zip(_SEARCH_WIDTHS, seconds, gaps, strict=True):
+            settings = Settings(links, construction_width, width)
+            print(f"{settings}: {adding + taken:.0f} s, {gap:+.2f} points", flush=True)
+
+
+def describe(result: Result, first: Result, length: int) -> str:
+    rates = WINDOW / result.seconds[: length // WINDOW]
+    before, middle, after = rates[:-2], rates[1:-1], rates[2:]
+    return (
+        f"{result.hits.mean():.2%}, {length / result.seconds.sum():,.0f} steps/s; the first is "
+        f"{result.seconds.sum() / first.seconds.sum():.2f}x this. The worst window has "
+        f"{(2 * middle / (before + after)).min():.2f} of its neighbours' mean rate, and "
+        f"{(middle / np.maximum(before, after)).min():.2f} of the faster one's"
+    )
+
+
+def draw(results: dict[str, Result], length: int) -> None:
     from matplotlib.figure import Figure
 
-    titles = {"ivf": "ocl-jax", "paper": "hnswlib, paper", "released": "hnswlib, released code"}
     figure = Figure((6, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="samples stored", ylabel="ms a step")
-    for name, curve in curves.items():
-        axes.loglog(list(curve), list(curve.values()), marker="o", label=titles[name])
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=len(curves))
-    Path(_PLOT.value).parent.mkdir(parents=True, exist_ok=True)
+    axes = figure.add_subplot(xlabel="samples stored", ylabel="steps a second", yscale="log")
+    stops = np.arange(WINDOW, length + 1, WINDOW)
+    for name, result in results.items():
+        axes.plot(stops, WINDOW / result.seconds[: len(stops)], marker=".", label=name)
+    axes.grid(alpha=0.3, which="both")
+    figure.legend(loc="outside upper center", ncols=len(results))
     figure.savefig(_PLOT.value, dpi=130)
 
 
+def main(_: list[str]) -> None:
+    features, labels = landmark_stream()
+    vectors, results = stored_vectors(features), dict[str, Result]()
+    peers = {"tuned": tuned, "paper": paper}
+    for name in _ONLY.value:
+        if name == "tune":
+            tune(vectors, labels, results["acm"].hits)
+            continue
+        result = peers[name](vectors, labels) if name in peers else ours(name, features, labels)
+        results[name] = result
+        print(f"{name}: {describe(result, results[_ONLY.value[0]], len(labels))}", flush=True)
+    if _PLOT.value:
+        draw(results, len(labels))
+
+
 if __name__ == "__main__":
-    app.run(lambda _: {"prepare": prepare, "rates": rates, "sizes": sizes}[_PART.value]())
+    app.run(main)

@@ -12,6 +12,7 @@ from ocl_jax.memory.log import LogPosition, SampleLog
 from ocl_jax.memory.neighbours import Neighbours
 from ocl_jax.memory.search_width import SearchWidthController
 from ocl_jax.memory.settings import MemorySettings, block_around
+from ocl_jax.memory.widening import widened
 from ocl_jax.storage.columns import Column
 from ocl_jax.storage.plain import State
 
@@ -84,7 +85,7 @@ class Memory:
         if self.index.is_causal:
             self.index.extend(len(self.log))
         else:
-            self._tail.append(rounded)
+            self._tail.append(widened(rounded))
 
     def tune_search_width(self) -> None:
         """Check an approximate index on some samples of the full block, and adjust its width."""
@@ -94,14 +95,22 @@ class Memory:
         share = search_width.checked_share(self.block.start)
         ids = search_width.sample_block(self.block, share, self._seed)
         ids = ids[log.alive[ids]]
+        if not len(ids):
+            return
         queries, labels = log.vectors[ids].astype(np.float32), log.labels[ids]
         usual = self._search(queries, 1, ids, self.width).ids[:, 0]
-        wide = self._search(queries, 1, ids, self.width * search_width.WIDER).ids[:, 0]
-        missed = (log.labels_of(wide) == labels) & (log.labels_of(usual) != labels)
+        # The wide search is costly, and only a wrong label can be a miss. The last sample is
+        # searched in any case, and stands for all in the count of equal neighbours.
+        is_wrong = log.labels_of(usual) != labels
+        asked = np.append(np.flatnonzero(is_wrong[:-1]), len(ids) - 1)
+        wide, wider = usual.copy(), self.width * search_width.WIDER
+        wide[asked] = self._search(queries[asked], 1, ids[asked], wider).ids[:, 0]
+        missed = is_wrong & (log.labels_of(wide) == labels)
+        same = np.full(len(ids), usual[-1] == wide[-1])
         fixed = self.settings.search_width
         limits = (fixed, fixed) if fixed else (index.least_width, index.most_width)
         target = self.settings.agreement
-        self.controller = self.controller.after(missed, usual == wide, target, *limits)
+        self.controller = self.controller.after(missed, same, target, *limits)
 
     def seal(self) -> None:
         """Move the complete blocks into the index, and open the one that holds the log's end."""

@@ -8,10 +8,13 @@ import numpy as np
 
 from ocl_jax.memory import neighbours
 from ocl_jax.memory.indexes.faiss_index import FaissIndex, threads_for
-from ocl_jax.memory.indexes.ivf_training import Training, add_rows, code_shape, count_lists, widened
+from ocl_jax.memory.indexes.ivf_training import Training, add_rows, code_shape
+from ocl_jax.memory.padding import power_of_four
 from ocl_jax.memory.settings import block_around
+from ocl_jax.memory.widening import widened
 
-_RESCORED_AT_ONCE = 4096
+_FEWEST_CANDIDATES = 16
+_RESCORED_AT_ONCE = 1024  # rows, which stay in the cache
 
 
 class IvfIndex(FaissIndex):
@@ -38,7 +41,7 @@ class IvfIndex(FaissIndex):
         self._last_stop = stop
 
     def search(self, queries: np.ndarray, k: int, width: int, visible: np.ndarray) -> np.ndarray:
-        candidates = max(2 * k, 32, width // 2)
+        candidates = max(2 * k, _FEWEST_CANDIDATES, width // 4)
         probes = min(self._lists, max(width, math.ceil(8 * candidates * self._lists / self.size)))
         selector = self._selector(int(visible[0]))
         parameters = faiss.SearchParametersIVF(nprobe=probes, sel=selector)
@@ -75,18 +78,18 @@ class IvfIndex(FaissIndex):
 
     def search_flops(self, width: int) -> float:
         rotated, codes = code_shape(self.log.dim)
-        scanned = self.size * min(1, width / max(self._lists, 1))
-        return 2.0 * (rotated + 32) * self.log.dim + codes * (self._lists + scanned)
+        scanned = self.size * min(1, width / self._lists)
+        return 2.0 * (rotated + _FEWEST_CANDIDATES) * self.log.dim + codes * (self._lists + scanned)
 
     @property
     def _lists(self) -> int:
-        return count_lists(self._trainings_around(self.size)[0])
+        return faiss.extract_index_ivf(self._index).nlist
 
     def _trainings_around(self, size: int) -> tuple[int, int]:
-        """A new index takes over at each doubling, and past a million rows at each quadrupling."""
+        """A new index takes over where exact search ends, and then at each power of four."""
         last, following = 0, self.settings.ivf_exact_until
         while following <= size:
-            last, following = following, following * (2 if following < 2**20 else 4)
+            last, following = following, power_of_four(following + 1)
         return last, following
 
     def _training_for(self, position: int) -> Training:

@@ -9,19 +9,24 @@ import numpy as np
 from scipy import sparse
 
 from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.widening import widened
 
 _POINTS_PER_LIST = 32  # of k-means
 _ITERATIONS = 6
 _SCANNED_CENTROIDS = 2048  # from this many, scanning their codes beats a matrix product
 _MOST_ROTATED = 512
-_STEP_ROWS = 4096
+_STEP_ROWS = 4096  # that a step adds
+_STEP_POINTS = 8192  # that a step of k-means takes, in about the same time
 _LARGEST_AT_ONCE = 16_384  # so few rows are trained on and added in the time of a few blocks
 
 
 def count_lists(position: int) -> int:
-    """Past a million rows, more lists would cost in adding what they save in searching."""
-    root = math.isqrt(position)
-    return min(4 * root, max(4096, 2 * root), position // _POINTS_PER_LIST)
+    """More lists would cost in training and adding what they save in searching.
+
+    An index of a million rows must serve for four, so the number rises faster on the way there.
+    """
+    usual = max(2 * math.isqrt(position), min(position // 256, 4096))
+    return min(usual, position // _POINTS_PER_LIST)
 
 
 def code_shape(dim: int) -> tuple[int, int]:
@@ -39,36 +44,32 @@ def add_rows(index: Any, log: SampleLog, rows: range, metric: str) -> None:
         index.add_with_ids(vectors[kept], ids[kept])
 
 
-def widened(vectors: np.ndarray) -> np.ndarray:
-    """Turn float16 into float32, several times faster than NumPy does."""
-    codec = faiss.ScalarQuantizer(vectors.shape[1], faiss.ScalarQuantizer.QT_fp16)
-    return codec.decode(vectors.view(np.uint8))
-
-
 class Training:
-    """The index that takes over at `position`. It is made over the last eighth of the way there.
+    """The index that takes over at `position`. It is made over the last quarter of the way there.
 
     The steps are fixed, so the result does not depend on when they are taken.
     """
 
     def __init__(self, log: SampleLog, position: int, seed: int, metric: str) -> None:
         self.position, self._log, self._seed, self._metric = position, log, seed, metric
-        self._start = position if position <= _LARGEST_AT_ONCE else position - position // 8
+        self._start = position if position <= _LARGEST_AT_ONCE else position * 3 // 4
         self._lists = count_lists(position)
         self._points = min(self._lists * _POINTS_PER_LIST, self._start)
-        passes = math.ceil(self._points / _STEP_ROWS) * (1 + _ITERATIONS)
+        passes = math.ceil(self._points / _STEP_POINTS) * (1 + _ITERATIONS)
         self._steps_left = passes + 2 + math.ceil(position / _STEP_ROWS)
+        self._steps_due = 0.0
         self._rows_needed = self._start  # by the next step
         self._index: Any = None
         self._steps = self._work()
 
     def keep_pace(self, block: range) -> None:
         """Take the share of the remaining steps that falls to a block that has just ended."""
-        share = math.ceil(self._steps_left * len(block) / (self.position - block.start))
-        for _ in range(share):
-            if self._rows_needed > block.stop:
-                break
+        if block.stop <= self._start:
+            return
+        self._steps_due += self._steps_left * len(block) / (self.position - block.start)
+        while self._steps_due >= 1 and self._rows_needed <= block.stop:
             next(self._steps)
+            self._steps_due -= 1
             self._steps_left -= 1
 
     def finish(self) -> Any:
@@ -147,4 +148,4 @@ def k_means(
 
 
 def _slices(count: int) -> list[slice]:
-    return [slice(start, start + _STEP_ROWS) for start in range(0, count, _STEP_ROWS)]
+    return [slice(start, start + _STEP_POINTS) for start in range(0, count, _STEP_POINTS)]

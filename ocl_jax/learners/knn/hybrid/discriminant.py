@@ -36,6 +36,7 @@ from ocl_jax.learners.knn.ranker import Queries
 from ocl_jax.learners.scaler import Array
 from ocl_jax.learners.voting import vote
 from ocl_jax.memory.log import SampleLog
+from ocl_jax.memory.widening import widened
 from ocl_jax.storage.plain import State
 
 _MOST_SCANNED_CLASSES = 1024  # with more, only neighbours and recent labels propose candidates
@@ -65,7 +66,7 @@ class DiscriminantEvidence(NamedTuple):
     ) -> tuple[MemberScores, MemberScores]:
         """Score by the nearest samples, the discriminant, and the local fit as member "ridge"."""
         is_present = nearby.is_present[:, :FITTED_NEIGHBOURS]
-        weights = local_fit(self.queries, self.neighbours, is_present)
+        weights = local_fit(self.queries, widened(self.neighbours), is_present)
         scores = members.of_nearest(nearby)
         scores |= members.of_discriminant(self.distances(metric), candidates != NONE)
         return scores | {"ridge": RIDGE_UNIT * members.shares(nearby, weights)}, {}
@@ -161,7 +162,7 @@ class Discriminant(ClassModel):
             is_own = candidates == own_classes[:, None]
             correction = LeftOut(is_own, own_sizes[:, None], own_means - log.vectors[left_out])
             counts = counts - is_own
-        neighbours = log.vectors[ids[:, :FITTED_NEIGHBOURS]]
+        neighbours = log.take_vectors(ids[:, :FITTED_NEIGHBOURS])
         evidence = DiscriminantEvidence(vectors, neighbours, means, places, correction)
         return Candidates(candidates, counts, len(self.sums.counts), evidence, self.metric)
 

@@ -56,7 +56,7 @@ class BlendRanker(Ranker):
 
     k: int
     shift: int
-    breadth = 3  # no member can choose a class that the search has missed
+    breadth = 2  # no member can choose a class that the search has missed
 
     def for_task(self, task: Task) -> Self:
         return dataclasses.replace(self, shift=task.shift)
