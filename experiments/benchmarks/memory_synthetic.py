@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 from data_pipelines.readers.built_in import landmark_stream
 from experiments.benchmarks import hnswlib_peer
@@ -34,7 +34,7 @@ MEMORIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "hnsw": (ACM, {"k": 1, "memory": "hnsw"}),
     "hybrid": (Hybrid, {}),
 }
-TUNED = {False: Settings(16, 100, 128), True: Settings(16, 100, 128)}  # by --scale
+TUNED = {False: Settings(16, 100, 384), True: Settings(16, 100, 128)}  # by --scale
 _GRAPHS = [(16, 40), (16, 100), (32, 40), (32, 100)]  # links, and the width at construction
 _SEARCH_WIDTHS = [32, 64, 128, 256, 512]
 
@@ -132,6 +132,7 @@ def draw(results: dict[str, Result], length: int) -> None:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax describes every save
     features, labels = landmark_stream()
     vectors, results = stored_vectors(features), dict[str, Result]()
     peers = {"tuned": tuned, "paper": paper}

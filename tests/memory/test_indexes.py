@@ -1,11 +1,16 @@
 """The indexes against brute force, on the inputs that are known to trip them."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 
 from ocl_jax import ACM
+from ocl_jax.learners.scaler import normalise
+from ocl_jax.memory import search_width
 from ocl_jax.memory.hashes import HashTable
+from ocl_jax.memory.widening import widened
 from tests.helpers import snapshot_of
 
 ivf_training = pytest.importorskip("ocl_jax.memory.indexes.ivf_training")  # it needs FAISS
@@ -94,7 +99,8 @@ def test_k_means_in_steps_equals_scikit_learns():
 
 def test_a_retraining_is_spread_over_blocks_and_equals_one_made_at_once(monkeypatch, tmp_path):
     monkeypatch.setattr(ivf_training, "_LARGEST_AT_ONCE", 512)
-    monkeypatch.setattr(ivf_training, "_STEP_ROWS", 128)
+    monkeypatch.setattr(ivf_training, "_STEP_ROWS", 64)
+    monkeypatch.setattr(ivf_training, "_STEP_POINTS", 128)
     features, queries, steps_at = gaussian(4200), gaussian(200, seed=1), []
     work = ivf_training.Training._work
 
@@ -106,7 +112,7 @@ def test_a_retraining_is_spread_over_blocks_and_equals_one_made_at_once(monkeypa
     monkeypatch.setattr(ivf_training.Training, "_work", counted)
     streamed = filled("ivf", features, block=32, search_width=2)
     positions, steps = np.unique(steps_at, return_counts=True)
-    assert positions.tolist() == list(range(3584, 4097, 32)) and steps.max() < 2 * steps.mean()
+    assert positions.tolist() == list(range(3104, 4097, 32)) and steps.max() < 2 * steps.mean()
 
     streamed.save(tmp_path / "after")
     filled("ivf", features[:3900], block=32, search_width=2).save(tmp_path / "within")
@@ -117,6 +123,41 @@ def test_a_retraining_is_spread_over_blocks_and_equals_one_made_at_once(monkeypa
     for other in (ACM.load(tmp_path / "after"), resumed):
         assert (other.neighbours(queries, 3).ids == streamed.neighbours(queries, 3).ids).all()
     assert 0.5 < recall(streamed, features, queries, 3) < 1  # so the index's lists do matter
+
+
+def test_fewer_steps_than_blocks_are_spread_over_them_all():
+    training = ivf_training.Training(
+        memory_of(filled("exact", gaussian(1))).log, 2**18, 0, "cosine"
+    )
+    training._steps, stops = itertools.count(), []
+    for start in range(0, 2**18 - 512, 512):
+        before = training._steps_left
+        training.keep_pace(range(start, start + 512))
+        stops += [start] * (before - training._steps_left)
+    in_each_part = np.histogram(stops, 4, (3 * 2**16, 2**18))[0]
+    assert min(stops) >= 3 * 2**16 and in_each_part.min() >= 0.8 * in_each_part.max()
+
+
+def test_widening_is_exact_for_every_finite_half():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)]
+    assert widened(halves).tobytes() == halves.astype(np.float32).tobytes()
+
+
+def test_a_check_finds_the_misses_that_a_wide_search_of_every_sample_would(monkeypatch):
+    monkeypatch.setattr(search_width, "checked_share", lambda position: 1)
+    labels = np.arange(2048) % 500
+    features = gaussian(500, 64)[labels] + 0.85 * gaussian(2048, 64, seed=1)
+    acm = ACM(64, 1, False, "ivf", index={"ivf_exact_until": 1024, "search_width": 1})
+    acm.learn(features[:2047], labels[:2047])
+    memory = memory_of(acm)
+    memory.append(normalise(features[2047:]), labels[2047:], np.ones(1, np.uint64))
+    ids, before = np.array(memory.block), memory.controller.misses
+    queries = memory.log.vectors[ids].astype(np.float32)
+    usual, wide = (labels[memory._search(queries, 1, ids, width).ids[:, 0]] for width in (1, 8))
+    memory.tune_search_width()
+    misses = ((wide == labels[ids]) & (usual != labels[ids])).sum()
+    assert memory.controller.misses - before == misses > 0
 
 
 def test_forgetting_a_correction_brings_back_the_label_before_it():
