@@ -6,6 +6,7 @@ import time
 import hnswlib
 import numpy as np
 
+from ocl_jax.memory.indexes.kinds import default_block
 from ocl_jax.memory.settings import block_around
 from ocl_jax.memory.threads import single_threaded_blas
 
@@ -17,6 +18,7 @@ class Settings:
     search_width: int
 
 
+BLOCK = default_block("ivf")
 PAPER = Settings(links=100, construction_width=500, search_width=500)
 
 
@@ -38,7 +40,7 @@ class InBlocks:
         """Return the nearest earlier vector of each of these `rows`, which come next."""
         start, found = rows.start, []
         while start < rows.stop:
-            block = block_around(start, 512)
+            block = block_around(start, BLOCK)
             self.add_up_to(block.start)
             found.append(self.nearest(slice(start, min(block.stop, rows.stop))))
             start = block.stop

@@ -81,7 +81,7 @@ def load(directory: Path, samples: int, steps: int) -> None:
 def step_until_killed(directory: Path, samples: int, steps: int) -> None:
     ram, stream, acm = watch_ram(), LongStream(samples + 2 * steps), ACM.load(directory)
     features, labels = stream.read(samples, samples + steps)
-    blocks = [slice(start, start + 512) for start in range(0, steps, 512)]
+    blocks = [slice(start, start + 1024) for start in range(0, steps, 1024)]
     timings = [timed(acm.predict_then_learn, features[rows], labels[rows]) for rows in blocks]
     seconds, predictions = zip(*timings, strict=True)
     show(

@@ -18,7 +18,7 @@ from absl import app, flags, logging
 
 from data_pipelines.readers.built_in import landmark_stream
 from experiments.benchmarks import hnswlib_peer
-from experiments.benchmarks.hnswlib_peer import Settings
+from experiments.benchmarks.hnswlib_peer import BLOCK, Settings
 from experiments.benchmarks.timing import timed
 from ocl_jax import ACM, Hybrid
 from ocl_jax.learners.scaler import Scaler, normalise
@@ -34,7 +34,7 @@ MEMORIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "hnsw": (ACM, {"k": 1, "memory": "hnsw"}),
     "hybrid": (Hybrid, {}),
 }
-TUNED = {False: Settings(16, 100, 384), True: Settings(16, 100, 128)}  # by --scale
+TUNED = {False: Settings(16, 100, 384), True: Settings(16, 100, 176)}  # by --scale
 _GRAPHS = [(16, 40), (16, 100), (32, 40), (32, 100)]  # links, and the width at construction
 _SEARCH_WIDTHS = [32, 64, 128, 256, 512]
 
@@ -93,9 +93,9 @@ def tune(vectors: np.ndarray, labels: np.ndarray, our_hits: np.ndarray) -> None:
     for links, construction_width in _GRAPHS:
         peer = hnswlib_peer.InBlocks(vectors, Settings(links, construction_width, 1))
         adding, seconds, gaps = 0.0, *np.zeros((2, len(_SEARCH_WIDTHS)))
-        for start, stop in itertools.pairwise(range(4096, len(labels), 16 * 512)):
+        for start, stop in itertools.pairwise(range(4096, len(labels), 16 * BLOCK)):
             adding += timed(peer.add_up_to, start)[0]
-            rows = slice(start, start + 512)
+            rows = slice(start, start + BLOCK)
             for place, width in enumerate(_SEARCH_WIDTHS):
                 peer.index.set_ef(width)
                 taken, nearest = timed(peer.nearest, rows)

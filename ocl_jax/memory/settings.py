@@ -10,7 +10,7 @@ SMALLEST_BLOCK = 32
 
 @dataclasses.dataclass(frozen=True)
 class MemorySettings:
-    block: int = 0  # the longest block, a power of two; 0 is 512, or 4,096 on an accelerator
+    block: int = 0  # the longest block, a power of two; 0 suits the index and the device
     agreement: float = 0.995  # the target that the search width moves to hold
     search_width: int = 0  # HNSW's ef or IVF's probes, held fixed; 0 lets it move
     hnsw_links: int = 16  # M

@@ -33,8 +33,14 @@ def resolve(kind: str, capacity: int = 0) -> str:
 
 
 def default_block(kind: str) -> int:
-    """Return the longest block. A long one keeps an accelerator busy, but a CPU must scan it."""
-    return 4096 if kind == "exact" and jax.default_backend() != "cpu" else 512
+    """Return the longest block.
+
+    A long one keeps an accelerator busy, and lets more queries share each inverted list. But a CPU
+    must scan it.
+    """
+    if kind == "exact" and jax.default_backend() != "cpu":
+        return 4096
+    return 1024 if kind == "ivf" else 512
 
 
 def index_class(kind: str) -> type[Index]:
