@@ -35,7 +35,7 @@ def features_of(model: Any, pixels: Any) -> Any:
 
 def compare(name: str, photos: list[Image.Image]) -> None:
     """Print how far the features of the model `name` lie from PyTorch's."""
-    backbone = load_backbone(name)
+    backbone = load_backbone(name, precision="float32")
     pixels = np.stack([backbone.preprocessing(photo) for photo in photos])
     ours = backbone(pixels)
     model = transformers.AutoModel.from_pretrained(name).eval()

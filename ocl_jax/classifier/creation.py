@@ -142,8 +142,9 @@ def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[
             and not is_automatic
             and given not in (stored[key], resolved.get(key))
         ):
+            own = resolved.get(key, "auto") if stored[key] == "auto" else stored[key]
             raise InputError(
-                f"The classifier has {key} {stored[key]!r}, not {value!r}. Leave the flag out, "
+                f"The classifier has {key} {own!r}, not {value!r}. Leave the flag out, "
                 "or make a new one from it with `ocl-jax migrate`."
             )
 
@@ -188,7 +189,7 @@ def _new_encoder(config: ConfigDict, features: Features | None, descent: Descent
     if not with_configs:
         resolved = dataclasses.replace(resolved, backbone_configs=False)
     encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width), adapter)
-    encoder.backbone = encoder.as_used(backbone)  # so that it is not loaded twice
+    encoder.backbone = encoder.with_own_adapter(backbone)  # so that it is not loaded twice
     return encoder
 
 

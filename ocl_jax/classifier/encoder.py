@@ -122,10 +122,10 @@ class Encoder:
     @functools.cached_property
     def backbone(self) -> Backbone:
         """The network, with any adapter merged in. It is loaded on first use."""
-        return self.as_used(self._checked_backbone(*self.backbone_source()))
+        return self.with_own_adapter(self._checked_backbone(*self.backbone_source()))
 
-    def as_used(self, frozen: Backbone) -> Backbone:
-        """Return the `frozen` backbone with the adapter, in a precision that is quick here.
+    def with_own_adapter(self, frozen: Backbone) -> Backbone:
+        """Return the `frozen` backbone with the adapter, in float32 if its own would be emulated.
 
         Precisions differ by far less than photos do, so the memory serves for any of them.
         """

@@ -106,7 +106,7 @@ class Memory:
         wide, wider = usual.copy(), self.width * search_width.WIDER
         wide[asked] = self._search(queries[asked], 1, ids[asked], wider).ids[:, 0]
         missed = is_wrong & (log.labels_of(wide) == labels)
-        same = np.full(len(ids), usual[-1] == wide[-1])
+        same = bool(usual[-1] == wide[-1])
         fixed = self.settings.search_width
         limits = (fixed, fixed) if fixed else (index.least_width, index.most_width)
         target = self.settings.agreement

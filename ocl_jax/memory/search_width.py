@@ -27,9 +27,9 @@ def checked_share(position: int) -> float:
 class SearchWidthController:
     """The width at which an approximate index searches, and the checks that have set it.
 
-    A check searches for a stored sample at the usual width and at a much wider one. It is a miss
-    if only the wide search finds the sample's label.
+    A check searches for a stored sample. It is a miss if only a much wider search finds its label.
     Misses widen the search and checks narrow it, in the ratio that balances at the target.
+    `same_neighbour` estimates in how many checks both widths would find the very same sample.
     """
 
     width: float
@@ -38,14 +38,14 @@ class SearchWidthController:
     same_neighbour: int = 0
 
     def after(
-        self, missed: np.ndarray, same: np.ndarray, target: float, least: int, most: int
+        self, missed: np.ndarray, same: bool, target: float, least: int, most: int
     ) -> "SearchWidthController":
-        """Take in checks: whether each was a miss, and whether both found the same neighbour."""
+        """Take in checks: which were misses, and whether the last found the `same` sample twice."""
         checks, misses = len(missed), int(missed.sum())
         octaves = _OCTAVES_PER_MISS * (misses - (1 - target) * checks)
         return SearchWidthController(
             min(max(self.width * 2 ** min(octaves, 1), least), most),
             self.checks + checks,
             self.misses + misses,
-            self.same_neighbour + int(same.sum()),
+            self.same_neighbour + checks * same,
         )

@@ -10,7 +10,7 @@ _BETWEEN_BIASES = np.float32(2.0 ** (127 - 15))
 
 def widened(halves: Any) -> Any:
     """Return finite float16 numbers, NumPy's or JAX's, as float32."""
-    if not isinstance(halves, np.ndarray):
+    if not isinstance(halves, np.ndarray) or halves.dtype != np.float16:
         return halves.astype(np.float32)
     # Move the bits to their places in a float32. Its exponent then only has the wrong bias.
     bits = halves.view(np.int16).astype(np.int32).view(np.uint32)

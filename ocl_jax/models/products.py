@@ -23,7 +23,7 @@ def product(x: jax.Array, y: jax.Array, dtype: DTypeLike, transposed: bool = Fal
 
 @functools.cache
 def cpu_has_bfloat16() -> bool:
-    """Tell whether the CPU multiplies bfloat16 itself. Any other emulates it, slowly."""
+    """Tell whether Linux lists x86's bfloat16 instructions. Without them, XLA emulates it."""
     cpu = Path("/proc/cpuinfo")
     return cpu.exists() and "avx512_bf16" in cpu.read_text()
 

@@ -109,6 +109,11 @@ def group(runs: Sequence[Results]) -> list[Series]:
     settings = [_settings(run) for run in runs]
     methods = [run.config["method"] for run in runs]
     telling = {key for key in CONDITIONS if _varies(settings, key)}
+    if _mix_precisions(runs):
+        telling.add("precision")
+        for run, each in zip(runs, settings, strict=True):
+            del each["precision"]
+            each |= {"precision": run.resolved.precision} if run.resolved.backbone else {}
     for method in set(methods):
         own = [each for each, name in zip(settings, methods, strict=True) if name == method]
         telling |= {key for each in own for key in each if _varies(own, key)}
@@ -160,6 +165,14 @@ def _settings(run: Results) -> dict[str, Any]:
     }
 
 
+def _mix_precisions(runs: Sequence[Results]) -> bool:
+    """Tell whether one backbone ran in several, as "auto" can on several machines."""
+    used = {
+        (run.config["backbone"], run.resolved.precision) for run in runs if run.resolved.backbone
+    }
+    return len(used) > len({backbone for backbone, _ in used})
+
+
 def _split(series: Series, key: str, values: list[Any]) -> list[Series]:
     """Split by each run's value. None, where a run stored none, is no reason to split."""
     if len(set(values) - {None}) < 2:
@@ -191,7 +204,6 @@ def _folders_of_repeats(runs: list[Results]) -> list[str | None]:
 BEYOND_THE_CONFIG: dict[str, Callable[[list[Results]], list[Any]]] = {
     "data_digest": _data_digests,
     "source": lambda runs: [run.resolved.source for run in runs],
-    "precision": lambda runs: [run.resolved.precision for run in runs],
     "workdir": _folders_of_repeats,
 }
 

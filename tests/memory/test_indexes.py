@@ -10,6 +10,7 @@ from ocl_jax import ACM
 from ocl_jax.learners.scaler import normalise
 from ocl_jax.memory import search_width
 from ocl_jax.memory.hashes import HashTable
+from ocl_jax.memory.indexes import snapshots
 from ocl_jax.memory.widening import widened
 from tests.helpers import snapshot_of
 
@@ -136,6 +137,22 @@ def test_fewer_steps_than_blocks_are_spread_over_them_all():
         stops += [start] * (before - training._steps_left)
     in_each_part = np.histogram(stops, 4, (3 * 2**16, 2**18))[0]
     assert min(stops) >= 3 * 2**16 and in_each_part.min() >= 0.8 * in_each_part.max()
+
+
+def test_a_snapshot_keeps_its_lists_until_the_next_retraining(monkeypatch, tmp_path):
+    """Release 0.2.0 made more of them."""
+    features, queries = gaussian(4200), gaussian(200, seed=1)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(snapshots, "_LEAST_GROWTH", 1)
+        earlier.setattr(ivf_training, "count_lists", lambda _: 7)
+        stored = filled("ivf", features[:2100], search_width=2)
+        stored.save(tmp_path)
+    opened = ACM.load(tmp_path)
+    assert (opened.neighbours(queries, 3).ids == stored.neighbours(queries, 3).ids).all()
+    opened.learn(features[2100:], np.arange(2100, 4200) % 7)
+    opened.save()
+    new = filled("ivf", features, search_width=2)
+    assert (opened.neighbours(queries, 3).ids == new.neighbours(queries, 3).ids).all()
 
 
 def test_widening_is_exact_for_every_finite_half():

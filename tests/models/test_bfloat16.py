@@ -12,6 +12,8 @@ from ocl_jax import Classifier
 from ocl_jax.models import backbone, vit
 from ocl_jax.models.backbone import load_backbone
 from ocl_jax.models.products import cpu_has_bfloat16, product
+from ocl_jax.report.series import group
+from ocl_jax.runs.results import finished_runs
 from tests.adaptation.conftest import TINTS, manifest, tinted  # noqa: F401
 from tests.models.quick import jit
 from tests.models.test_pretrained import write_case
@@ -118,3 +120,15 @@ def test_without_bfloat16_a_run_resumes_exactly(cli, cpu, manifest, tmp_path):  
         "bfloat16"
     )
     assert cli("export --workdir=moved").out == cli("export --workdir=whole").out
+
+
+@pytest.mark.slow
+def test_a_comparison_that_moves_names_each_methods_precision(cli, cpu, manifest, tmp_path):  # noqa: F811
+    write_case("transformers_vit", tmp_path)
+    compare = f"compare --data={manifest()} --backbone={tmp_path} --resolution=12 --workdir=w"
+    labels = []
+    for has_bfloat16, methods in [(True, "ncm"), (False, "ncm,slda")]:
+        cpu(has_bfloat16)
+        cli(f"{compare} --methods={methods}")
+        labels.append([series.label for series in group(finished_runs(["w"])[0])])
+    assert labels == [["ncm"], ["ncm precision=bfloat16", "slda precision=float32"]]

@@ -54,7 +54,7 @@ class Training:
         self._codes = np.unique(self.labels, return_inverse=True)[1]
         self._frozen = self.backbone.network.variables
         # Gradients would underflow in float16.
-        self._step = self._step_in(
+        self._step = self._jitted_step(
             "float32" if self.backbone.precision == "float32" else "bfloat16"
         )
 
@@ -93,10 +93,10 @@ class Training:
         batch = Batch.of(np.zeros((1, side, side, 3), np.uint8), self._codes[:1], _BATCH)
         # In bfloat16 the trace also holds gradients of frozen weights, which are never computed.
         arguments = self._blank_state(), self._frozen, batch, self._rates(0)
-        traced = self._step_in("float32").trace(*arguments).jaxpr
+        traced = self._jitted_step("float32").trace(*arguments).jaxpr
         return float(self.steps * product_flops(traced) + len(self.labels) * self.backbone.flops)
 
-    def _step_in(self, dtype: str) -> Any:
+    def _jitted_step(self, dtype: str) -> Any:
         body, pictures = self.backbone.network.module, self.backbone.preprocessing
         network = Network(body.clone(dtype=dtype), pictures, "resized", least_area=_LEAST_AREA)
         images = (4 if jax.default_backend() == "cpu" else 16) * (224 / pictures.resolution) ** 2

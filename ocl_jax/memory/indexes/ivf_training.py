@@ -23,7 +23,7 @@ _LARGEST_AT_ONCE = 16_384  # so few rows are trained on and added in the time of
 def count_lists(position: int) -> int:
     """More lists would cost in training and adding what they save in searching.
 
-    An index of a million rows must serve for four, so the number rises faster on the way there.
+    Around a million rows, scanning the lists costs more, so the number rises faster there.
     """
     usual = max(2 * math.isqrt(position), min(position // 256, 4096))
     return min(usual, position // _POINTS_PER_LIST)
