@@ -127,7 +127,7 @@ def draw(results: dict[str, Result], length: int) -> None:
     for name, result in results.items():
         axes.plot(stops, WINDOW / result.seconds[: len(stops)], marker=".", label=name)
     axes.grid(alpha=0.3, which="both")
-    figure.legend(loc="outside upper center", ncols=len(results))
+    figure.legend(loc="outside right upper")
     figure.savefig(_PLOT.value, dpi=130)
 
 
