@@ -1,6 +1,6 @@
 """Load a very long synthetic stream, time full steps at its end, kill the process, and resume.
 
-python -m experiments.benchmarks.memory_scale --samples=4000000   about 3 GB of disk
+python -m experiments.benchmarks.memory_scale --samples=4000000   about 3 GB of disk; 39M take 25
 
 `--stage=load` does only the slow part, which resumes; `--stage=measure` does the rest.
 """
@@ -20,6 +20,7 @@ from absl import app, flags
 
 from experiments.benchmarks.timing import seconds_of, timed
 from ocl_jax import ACM
+from ocl_jax.memory.indexes.kinds import default_block
 
 _CACHE = flags.DEFINE_string("cache", "runs/benchmarks", "Where the memory is kept.")
 _SAMPLES = flags.DEFINE_integer("samples", 4_000_000, "Samples to load with `learn`.")
@@ -81,7 +82,8 @@ def load(directory: Path, samples: int, steps: int) -> None:
 def step_until_killed(directory: Path, samples: int, steps: int) -> None:
     ram, stream, acm = watch_ram(), LongStream(samples + 2 * steps), ACM.load(directory)
     features, labels = stream.read(samples, samples + steps)
-    blocks = [slice(start, start + 1024) for start in range(0, steps, 1024)]
+    length = default_block("ivf")
+    blocks = [slice(start, start + length) for start in range(0, steps, length)]
     timings = [timed(acm.predict_then_learn, features[rows], labels[rows]) for rows in blocks]
     seconds, predictions = zip(*timings, strict=True)
     show(

@@ -1,4 +1,7 @@
-"""From the log's float16 to float32, eight times as fast as NumPy's own conversion."""
+"""From the log's float16 to float32, eight times as fast as NumPy's own conversion.
+
+FAISS has a quick one too, but the memory and Hybrid must work without FAISS.
+"""
 
 from typing import Any
 
