@@ -4,10 +4,23 @@ import dataclasses
 from typing import Any
 
 from data_pipelines.base.errors import InputError, require, require_choice
+from data_pipelines.base.rules import RULES, Rendering
 from data_pipelines.io import urls
 
 _BY_CLASS = ("class_incremental", "blurred", "tasks", "si_blurry")
 _SHARES = ("return_share", "disjoint_share", "blurry_share")
+FORMATS = (
+    "arff",
+    "libsvm",
+    "hugging_face",
+    "tfds",
+    "published",
+    "arrays",
+    "table",
+    "archive",
+    "folders",
+)
+KEPT = ("copies", "answers", "conflicts", "masks", "unlabelled", "spellings")
 
 
 def _option(default: Any, help: str, choices: tuple[str, ...] = ()) -> Any:
@@ -18,6 +31,12 @@ def _option(default: Any, help: str, choices: tuple[str, ...] = ()) -> Any:
 class DataOptions:
     """Each field is a command-line flag and a key of the config's `dataset` section."""
 
+    format: str = _option(
+        "auto",
+        f"Reader of a file or folder: auto, {', '.join(FORMATS)}.",
+        ("auto", *FORMATS),
+    )
+    keep: str = _option("", f"What to take as it is, with commas: {', '.join(KEPT)}.")
     data_dir: str = _option("", "Folder of the datasets that --data gives by name.")
     image_root: str = _option("", "Folder that image paths start from, if not the usual one.")
     split: str = _option(
@@ -84,6 +103,16 @@ class DataOptions:
         "In a CSV cell such as '-20C, the apostrophe is for spreadsheets: drop it, or keep it.",
         ("drop", "keep"),
     )
+    levels: str = _option(
+        "auto",
+        "Values of deep greyscale that become black and white, such as 0,4095. auto: from a "
+        "sample of the pictures. each: stretch each narrow picture by itself.",
+    )
+    rules: int = _option(RULES, "Edition of the rules of reading. A run keeps its own.")
+
+    def keeps(self, kind: str) -> bool:
+        """Say whether this `kind`, one of `KEPT`, is taken as it is."""
+        return self.rules < 3 or kind in self.keep.replace(",", " ").split()
 
     @property
     def reads_split(self) -> bool:
@@ -105,6 +134,10 @@ class DataOptions:
                 require(0 <= value < float("inf"), flag, value, "0 or more")
             if field.name in _SHARES:
                 require(value <= 1, flag, value, "a share, from 0 to 1")
+        for kind in self.keep.replace(",", " ").split():
+            require_choice("--keep", kind, KEPT)
+        require_choice("--rules", self.rules, (2, RULES))
+        Rendering(self.levels)  # which checks them
         urls.refuse(self.data_dir, "--data_dir")
         urls.refuse(self.image_root, "--image_root")
         if self.first_step and self.order not in ("tasks", "class_incremental"):

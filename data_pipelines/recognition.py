@@ -1,7 +1,7 @@
 """Which reader a name, a file or a folder goes to.
 
-Files and folders each have a table of readers, which are tried in order. A reader returns None if
-the input is not of its kind, and raises `InputError` if it is of its kind but cannot be read.
+`_READERS` is tried in order, or only its entries for `--format`. An entry finds the files that it
+would read. Its reader may still return None, on seeing that they are of another kind.
 """
 
 import dataclasses
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import accounting
 from data_pipelines.io import remote_data, urls
 from data_pipelines.io.images import ImageFiles, is_image
 from data_pipelines.options import DataOptions
@@ -26,8 +27,9 @@ from data_pipelines.readers import (
     webdataset,
 )
 from data_pipelines.readers.in_memory import InMemory, Source
-from data_pipelines.readers.trees import Archives, Folder
 from data_pipelines.rows import Labels, Rows
+from data_pipelines.stream import Images
+from data_pipelines.trees import Archives, Folder
 
 _STRAY_IMAGES = 5  # fewer, in one folder, only illustrate a dataset that is packed beside them
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
@@ -46,11 +48,25 @@ class _Input:
         """The names of all files below a folder. Listing them is slow, so it is done once."""
         return Folder(self.path).files()
 
-    def ends_with(self, *suffixes: str) -> bool:
-        return self.path.name.lower().endswith(suffixes)
+    @functools.cached_property
+    def may_be_packed(self) -> bool:
+        """Whether a folder's Parquet files, tensors or archives may be its data."""
+        images = [name for name in self.files if is_image(name)]
+        are_stray = len(images) < _STRAY_IMAGES and len({Path(name).parent for name in images}) < 2
+        return self.options.format != "auto" or not images or (self.labelled and are_stray)
 
-    def files_ending(self, *suffixes: str) -> list[Path]:
-        return [self.path / name for name in self.files if name.lower().endswith(suffixes)]
+    def folder(self) -> list[Path]:
+        return [self.path] if self.path.is_dir() else []
+
+    def file(self, *suffixes: str) -> list[Path]:
+        fits = self.path.name.lower().endswith(suffixes or "")
+        return [self.path] if fits and not self.path.is_dir() else []
+
+    def packed(self, *suffixes: str) -> list[Path]:
+        """Return the file itself if it has one of the `suffixes`, or a folder's that have."""
+        names = self.files if self.may_be_packed else []
+        found = [self.path / name for name in names if name.lower().endswith(suffixes)]
+        return found or self.file(*suffixes)
 
 
 def recognise(source: Source, options: DataOptions, labelled: bool) -> Rows:
@@ -78,116 +94,80 @@ def recognise(source: Source, options: DataOptions, labelled: bool) -> Rows:
 
 
 def _read(given: _Input) -> Rows:
-    """Try the readers in order. What none of them takes is read as images or as a table."""
-    is_folder = given.path.is_dir()
-    for reader in _FOLDER_READERS if is_folder else _FILE_READERS:
-        if rows := reader(given):
-            return rows
-    return _image_folders(given) if is_folder else _tables(given, [given.path])
+    for name, find, read in _READERS:
+        paths = find(given) if given.options.format in ("auto", name) else []
+        if paths and (rows := read(given, paths)):
+            return _accounted_for(given, rows, paths, name)
+    raise InputError(f"{given.path}: holds nothing of --format={given.options.format}. Remove it.")
 
 
-def _prepared_dataset(given: _Input) -> Rows | None:
-    if hugging_face.is_saved(given.path):
-        return hugging_face.read_saved(given.path, given.options, given.labelled)
-    if (given.path / prepared.INFO_FILE).exists():
-        return prepared.read(given.path, given.options)
-    return None
-
-
-def _published_folder(given: _Input) -> Rows | None:
-    return layouts.read(given.path, given.options)
-
-
-def _feature_shards(given: _Input) -> Rows | None:
-    shards = feature_files.shards_in(given.path)
-    return feature_files.read(shards, given.options, given.labelled) if shards else None
-
-
-def _manifests_at_the_top(given: _Input) -> Rows | None:
-    tables = table_files.manifests_in(given.path, given.options) if given.labelled else []
-    return _tables(given, tables) if tables else None
-
-
-def _packed_files(given: _Input) -> Rows | None:
-    """Read a folder of Parquet files, tensors or archives, unless it is a folder of images."""
-    images = [name for name in given.files if is_image(name)]
-    are_stray = len(images) < _STRAY_IMAGES and len({Path(name).parent for name in images}) < 2
-    if images and not (given.labelled and are_stray):
-        return None
-    if shards := given.files_ending(".parquet"):
-        return _tables(given, shards)
-    if shards := given.files_ending(".safetensors"):
-        return feature_files.read(shards, given.options, given.labelled)
-    if archives := given.files_ending(".tar") or given.files_ending(".zip"):
-        return _archives(given, archives)
-    if compressed := given.files_ending(".tar.gz", ".tgz"):
-        return _read(dataclasses.replace(given, path=compressed[0]))
-    return None
-
-
-def _manifests_of_splits(given: _Input) -> Rows | None:
-    """Read a table for each split, unless the images also lie in sound class folders."""
-    if not given.labelled:
-        return None
-    tables = table_files.split_manifests_in(given.path, given.files, given.options)
-    if not tables:
-        return None
-    if not given.options.label_column and (rows := _sound_class_folders(given)):
+def _accounted_for(given: _Input, rows: Rows, paths: list[Path], format: str) -> Rows:
+    """Note the files of a folder that are neither among the `paths` nor pictures of the `rows`."""
+    is_all_its_own = given.path in paths  # as a published layout defines what lies in it
+    if given.file() or (is_all_its_own and isinstance(rows.inputs, Images)):
         return rows
-    return _tables(given, tables)
-
-
-def _sound_class_folders(given: _Input) -> Rows | None:
-    try:
-        rows = _image_folders(given)
-    except InputError:  # the folders are no classes, which is usual where tables hold the labels
-        return None
-    return None if rows.warnings else rows
-
-
-def _image_folders(given: _Input) -> Rows:
-    if given.labelled:
-        return folders.read(Folder(given.path), given.files, given.options)
-    return folders.read_unlabelled(Folder(given.path), given.files)
-
-
-def _feature_file(given: _Input) -> Rows | None:
-    if given.ends_with(".npz", ".safetensors"):
-        return feature_files.read([given.path], given.options, given.labelled)
-    if given.ends_with(".npy"):
-        return acm_features.read_file(given.path, given.labelled)
-    return None
-
-
-def _single_image(given: _Input) -> Rows | None:
-    if given.labelled or not is_image(given.path.name):
-        return None
-    return Rows(ImageFiles([given.path.name], given.path.parent), Labels.unknown(1), "image")
-
-
-def _archive_file(given: _Input) -> Rows | None:
-    if given.ends_with(".zip", ".tar"):
-        return _archives(given, [given.path])
-    if not given.ends_with(*_COMPRESSED):
-        return None
-    if rows := cifar.read_archive(given.path, given.options):
-        return rows
-    raise InputError(
-        f"{given.path}: only .zip and plain .tar archives are read in place. Unpack it."
+    pictures = [name for name in given.files if is_image(name)]
+    used = set()
+    if isinstance(rows.inputs, ImageFiles):
+        used = rows.inputs.among(given.path, pictures)
+    read = used | {path.relative_to(given.path).as_posix() for path in paths}
+    unused = [name for name in (pictures if is_all_its_own else given.files) if name not in read]
+    remedy = (
+        f"Read class folders with --format=folders, name a subfolder as --data, or confirm with "
+        f"--format={format}."
     )
+    is_settled = given.options.format != "auto"
+    return accounting.with_files(rows, given.path, unused, "" if is_settled else remedy, used)
 
 
-def _published_file(given: _Input) -> Rows | None:
+def _saved_by_datasets(given: _Input, paths: list[Path]) -> Rows | None:
+    if not hugging_face.is_saved(given.path):
+        return None
+    return hugging_face.read_saved(given.path, given.options, given.labelled)
+
+
+def _prepared_by_tfds(given: _Input, paths: list[Path]) -> Rows | None:
+    is_prepared = (given.path / prepared.INFO_FILE).exists()
+    return prepared.read(given.path, given.options) if is_prepared else None
+
+
+def _published_file(given: _Input, paths: list[Path]) -> Rows | None:
     path = given.path
-    if given.ends_with(".hdf5", ".torchsave"):
+    if given.file(".hdf5", ".torchsave"):
         raise InputError(f"{path}: is one part of a dataset. Name the dataset's folder instead.")
-    if tab_separated.is_order_file(path):
-        return tab_separated.read_file(path, given.options)
-    return None
+    is_order_file = tab_separated.is_order_file(path)
+    return tab_separated.read_file(path, given.options) if is_order_file else None
 
 
-def _stream_file(given: _Input) -> Rows | None:
-    return stream_files.read(given.path, given.options, given.labelled)
+def _arrays(given: _Input, paths: list[Path]) -> Rows:
+    if given.file(".npy"):
+        return acm_features.read_file(given.path, given.labelled)
+    return feature_files.read(paths, given.options, given.labelled)
+
+
+def _manifests_at_the_top(given: _Input) -> list[Path]:
+    return table_files.manifests_in(given.path, given.options) if given.labelled else []
+
+
+def _parquet_shards(given: _Input) -> list[Path]:
+    """img2dataset writes a Parquet file of metadata beside each tar file of images."""
+    shards = given.packed(".parquet")
+    are_beside_tars = all(shard.with_suffix(".tar").exists() for shard in shards)
+    is_open = given.options.format == "auto" and given.options.rules >= 3 and given.folder()
+    return [] if are_beside_tars and is_open else shards
+
+
+def _manifests_of_splits(given: _Input) -> list[Path]:
+    """Find a table for each split, unless the images also lie in sound class folders."""
+    options = given.options
+    tables = table_files.split_manifests_in(given.path, given.files, options)
+    if not (given.labelled and tables):
+        return []
+    try:
+        has_classes = not (options.label_column or _image_folders(given, []).warnings)
+    except InputError:  # the folders are no classes, which is usual where tables hold the labels
+        has_classes = False
+    return [] if has_classes and options.format == "auto" else tables
 
 
 def _tables(given: _Input, paths: list[Path]) -> Rows:
@@ -210,19 +190,47 @@ def _archives(given: _Input, paths: list[Path]) -> Rows:
     return clear.read_tree(tree, given.options) or folders.read(tree, tree.files(), given.options)
 
 
-_Reader = Callable[[_Input], Rows | None]
-_FOLDER_READERS: tuple[_Reader, ...] = (
-    _prepared_dataset,
-    _published_folder,
-    _feature_shards,
-    _manifests_at_the_top,
-    _packed_files,
-    _manifests_of_splits,
-)
-_FILE_READERS: tuple[_Reader, ...] = (
-    _feature_file,
-    _single_image,
-    _archive_file,
-    _published_file,
-    _stream_file,
+def _compressed_archive(given: _Input, paths: list[Path]) -> Rows:
+    if rows := cifar.read_archive(paths[0], given.options):
+        return rows
+    raise InputError(f"{paths[0]}: only .zip and plain .tar archives are read in place. Unpack it.")
+
+
+def _image_folders(given: _Input, paths: list[Path]) -> Rows:
+    if given.labelled:
+        return folders.read(Folder(given.path), given.files, given.options)
+    return folders.read_unlabelled(Folder(given.path), given.files)
+
+
+def _single_image(given: _Input, paths: list[Path]) -> Rows | None:
+    if given.labelled or not is_image(given.path.name):
+        return None
+    return Rows(ImageFiles([given.path.name], given.path.parent), Labels.unknown(1), "image")
+
+
+def _stream_file(given: _Input, paths: list[Path]) -> Rows | None:
+    return stream_files.read(given.path, given.options, given.labelled)
+
+
+_Find = Callable[[_Input], list[Path]]
+_Read = Callable[[_Input, list[Path]], Rows | None]
+_READERS: tuple[tuple[str, _Find, _Read], ...] = (
+    ("hugging_face", _Input.folder, _saved_by_datasets),
+    ("tfds", _Input.folder, _prepared_by_tfds),
+    ("published", _Input.folder, lambda given, _: layouts.read(given.path, given.options)),
+    ("arrays", lambda given: feature_files.shards_in(given.path), _arrays),
+    ("arrays", lambda given: given.file(".npz", ".npy"), _arrays),
+    ("table", _manifests_at_the_top, _tables),
+    ("table", _parquet_shards, _tables),
+    ("arrays", lambda given: given.packed(".safetensors"), _arrays),
+    ("archive", lambda given: given.packed(".tar") or given.packed(".zip"), _archives),
+    ("archive", lambda given: given.file(*_COMPRESSED), _compressed_archive),
+    ("archive", lambda given: given.packed(".tar.gz", ".tgz")[:1], _compressed_archive),
+    ("table", _manifests_of_splits, _tables),
+    ("folders", _Input.folder, _image_folders),
+    ("folders", _Input.file, _single_image),
+    ("published", _Input.file, _published_file),
+    ("arff", _Input.file, _stream_file),
+    ("libsvm", _Input.file, _stream_file),
+    ("table", _Input.file, _tables),
 )

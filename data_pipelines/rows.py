@@ -76,6 +76,23 @@ def encode_labels(values: np.ndarray | pa.ChunkedArray, where: Where) -> Labels:
     return Labels(indices, classes)
 
 
+def spelling_of(label: object) -> str:
+    """Return what the spellings of one label share: accents composed, and 1.0 as 1."""
+    text = unicodedata.normalize("NFC", str(label).strip())
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
+
+
+def merge_spellings(labels: Labels) -> Labels:
+    """Join the classes that have one `spelling_of`, under the shortest of their names."""
+    shortest = {spelling_of(name): name for name in sorted(map(str, labels.classes), reverse=True)}
+    if len(shortest) == len(labels.classes):
+        return labels
+    classes = sorted(shortest.values())
+    number = {spelling_of(name): index for index, name in enumerate(classes)}
+    merged = np.array([number[spelling_of(name)] for name in labels.classes], np.int32)
+    return Labels(merged[labels.indices], classes)
+
+
 def _integer_labels(values: np.ndarray, where: Where) -> Labels:
     bad = ~((values >= 0) & (values < 2.0**63))
     if values.dtype.kind == "f":

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from data_pipelines.base.rules import Rendering
+
 if TYPE_CHECKING:  # learners of features work without Pillow
     from PIL import Image
 
@@ -29,15 +31,22 @@ class Features(abc.ABC):
 
     width: int
     columns: tuple[str, ...] = ()  # their names, if they come from a table that has some
+    means: tuple[float, ...] = ()  # of those columns, which fill their empty cells
     origin: Origin | None = None  # if their file records it
 
     @abc.abstractmethod
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Return float32 (len(rows), width). A value that is not finite is an `InputError`."""
 
+    def where(self, row: int) -> str:
+        """Name `row` for a message."""
+        return f"row {row} (counted from 0)"
+
 
 class Images(abc.ABC):
     """Encoded images. Safe to read from several threads."""
+
+    rendering = Rendering()
 
     @abc.abstractmethod
     def read(self, row: int) -> bytes:

@@ -34,6 +34,7 @@ class TrainedLearner:
 
     def __init__(self, results: Results, own: Learner | str | None, data: Any) -> None:
         self._results = results
+        self._rendering = results.workdir.read_setup().rendering
         self.classes = results.classes
         self.takes_images = results.resolved.data_kind == "images"
         # A learner that trains on the pictures themselves has no embedder.
@@ -60,8 +61,8 @@ class TrainedLearner:
 
     def predict_dataset(self, config: ConfigDict) -> Iterator[tuple[str | int, Any, float | None]]:
         """Yield the path or number, the label and the score of each row of the data of `config`."""
-        columns = self._results.resolved.feature_names
-        source, rows = load_unlabelled(config.data, data_options(config), columns=columns)
+        table = self._results.resolved.table
+        source, rows = load_unlabelled(config.data, data_options(config), **table)
         if isinstance(source, Features) == self.takes_images:
             kind = self._results.resolved.data_kind
             raise InputError(f"The run was on {kind}. Give it {kind}.")
@@ -69,6 +70,7 @@ class TrainedLearner:
             if isinstance(source, Features):
                 yield from zip(part.tolist(), *self.best(source.read(part)), strict=True)
                 continue
+            source.rendering = self._rendering
             causes = [why_broken(source, row) for row in part.tolist()]
             whole = [source.read(row) for row, cause in zip(part, causes, strict=True) if not cause]
             answers = zip(*self.best(whole), strict=True)
@@ -95,7 +97,9 @@ class TrainedLearner:
         listed, paths = pictures.listed(given)
         named = list(zip(paths, listed, strict=True))
         for start in range(0, len(named), _BLOCK):
-            yield _queries(*pictures.prepared(named[start : start + _BLOCK], prepare))
+            yield _queries(
+                *pictures.prepared(named[start : start + _BLOCK], prepare, self._rendering)
+            )
 
 
 def _queries(inputs: np.ndarray, hashes: np.ndarray) -> Block:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from data_pipelines.base.errors import BrokenImageError
 from data_pipelines.io.images import decode, open_image
 from data_pipelines.stream import Dataset, Images, Split
+from data_pipelines.trees import printable
 
 SHARD_ROWS = 8192
 _READ_AHEAD = 64  # the images that are in memory at once
@@ -38,7 +39,7 @@ class Shard:
         names = self._images.names(self._rows)
         columns: dict[str, list[Any]] = {
             "position": list(range(self._start, self._start + len(self))),
-            "path": [os.fsencode(name).decode(errors="backslashreplace") for name in names],
+            "path": list(map(printable, names)),
             "label": [source.classes[label] for label in source.labels[self._rows].tolist()],
         }
         if source.timestamps is not None:
@@ -96,14 +97,14 @@ class Shard:
     def _read(self, row: int, name: str) -> bytes | BrokenImageError:
         try:
             data = self._images.read(row)
-            decode(data, short_side=1, name=name)
+            decode(data, 1, name, self._images.rendering)
         except BrokenImageError as error:
             return error
         image = open_image(io.BytesIO(data))
         if image.mode in ("RGB", "L") and image.format != "HEIF":
             return data
         # TFDS would give other programs four channels, or a palette's indexes.
-        decode(data).save(converted := io.BytesIO(), "PNG", compress_level=1)
+        self._images.decode(row, data).save(converted := io.BytesIO(), "PNG", compress_level=1)
         return converted.getvalue()
 
 

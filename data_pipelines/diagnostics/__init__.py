@@ -1,1 +1,1 @@
-"""Checks of a dataset that has been read, and its description for `ocl-jax inspect`."""
+"""Doubts about a reading, what it leaves out, and its description for `ocl-jax inspect`."""

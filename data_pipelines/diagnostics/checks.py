@@ -3,9 +3,13 @@
 import collections
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 
+from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import leaks
+from data_pipelines.diagnostics.non_samples import UNLABELLED
 from data_pipelines.options import LAYOUT_FLAGS, DataOptions
 from data_pipelines.rows import Rows
 from data_pipelines.stream import Dataset, Features
@@ -36,6 +40,18 @@ def label_warnings(dataset: Dataset, options: DataOptions, source: str) -> list[
             f"different values in {len(dataset.labels):,} rows, such as {dataset.classes[0]!r}. "
             "Name a column of classes with --label_column, or confirm with --label_kind=classes."
         )
+    if options.label_kind == "auto" and (lists := _lists_of_classes(dataset)):
+        warnings.append(
+            f"{source}: {len(lists):,} of the labels list several classes, such as {lists[0]!r}. "
+            "Give each sample one class, or make each list a class with --label_kind=classes."
+        )
+    if not options.keeps("unlabelled") and (names := list(filter(_is_no_label, dataset.classes))):
+        warnings.append(
+            f"{source}: the label {names[0]!r} seems to mean that there is none. Remove its rows, "
+            "or make it a class with --keep=unlabelled."
+        )
+    if not options.keeps("spellings") and (alike := lookalike_classes(dataset.classes)):
+        warnings.append(f"{source}: {describe_lookalikes(alike[0])}")
     if "Split: as the data gives it." in dataset.notes and _tests_other_classes(dataset):
         example = dataset.classes[dataset.labels[dataset.splits["test"][0]]]
         warnings.append(
@@ -45,17 +61,60 @@ def label_warnings(dataset: Dataset, options: DataOptions, source: str) -> list[
     return warnings
 
 
-def lookalike_classes(dataset: Dataset) -> list[str]:
-    """Name the classes of `dataset` that may be one. They are kept apart, as 'a' and 'A' may be."""
-    spellings = collections.defaultdict(list)
-    for name in dataset.classes:
-        words = unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".,;").split()
-        spellings[" ".join(words)].append(repr(name))
+def answer_warnings(dataset: Dataset, rows: np.ndarray, source: str) -> list[str]:
+    """Name a column of arrays that restates the label in `rows`. A table's is left out instead."""
+    features = dataset.inputs
+    if not isinstance(features, Features) or "feature table" in dataset.layout:
+        return []
+    rows = rows[leaks.sample(dataset.labels[rows], features.width)]
+    try:
+        answers = leaks.answer_columns(features.read(rows), dataset.labels[rows], features.columns)
+    except InputError:  # a row that is not finite is reported when its turn comes
+        return []
+    names = features.columns or range(features.width)
     return [
-        f"the classes {' and '.join(names)} differ only in case, spacing or punctuation"
-        for names in spellings.values()
-        if len(names) > 1
+        f"{source}: the column {names[column]!r} of the features gives the label away. Remove it, "
+        "or confirm it with --keep=answers."
+        for column in answers[:1]
     ]
+
+
+def lookalike_classes(classes: Iterable[object]) -> list[list[str]]:
+    """Return the groups of `classes` that may each be one. Letters, such as a and A, are not."""
+    groups = collections.defaultdict(list)
+    for name in map(str, classes):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
+        plain = re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", plain)
+        groups[plain if len(plain) > 2 else name].append(name)
+    return [names for names in groups.values() if len(names) > 1]
+
+
+def describe_lookalikes(names: list[str]) -> str:
+    """Say that the classes of these `names` may be one, and what to do."""
+    return (
+        f"the classes {' and '.join(map(repr, names))} differ only in case, spacing or "
+        "punctuation. Spell them alike, or keep them apart with --keep=spellings."
+    )
+
+
+def _is_no_label(name: object) -> bool:
+    return name in ("?", "nan", "<NA>", "#N/A") or bool(UNLABELLED.fullmatch(str(name)))
+
+
+def _lists_of_classes(dataset: Dataset) -> list[str]:
+    """Return the labels that are made of others. One alone, as `orange juice` is, may be a name."""
+    known = {name for name in dataset.classes if isinstance(name, str)}
+
+    def parts(name: str, marks: str) -> set[str]:
+        return {part.strip(" '\"") for part in re.split(marks, name.strip("[](){}"))}
+
+    def is_list(name: str, marks: str) -> bool:
+        found = parts(name, marks)
+        return len(found) > 1 and (found <= known or name.startswith(("['", '["')))
+
+    marked = sorted(name for name in known if is_list(name, "[,;|+]"))
+    spaced = sorted(name for name in known if is_list(name, " "))
+    return marked or (spaced if len(spaced) > max(1, len(known) / 20) else [])
 
 
 def _tests_other_classes(dataset: Dataset) -> bool:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from data_pipelines.base.errors import BrokenImageError, InputError
-from data_pipelines.diagnostics.checks import lookalike_classes
+from data_pipelines.diagnostics import leaks
 from data_pipelines.diagnostics.outliers import (
     OUTLIER_FACTOR,
     SAMPLE_ROWS,
@@ -14,7 +14,6 @@ from data_pipelines.diagnostics.outliers import (
     checked_blocks,
     evenly_spaced,
 )
-from data_pipelines.readers.arrays import ArrayFeatures
 from data_pipelines.stream import Dataset, Features, Images
 from data_pipelines.tables.times import FIRST_LIKELY_DATE
 
@@ -48,7 +47,7 @@ def describe(dataset: Dataset) -> str:
 def describe_outliers(dataset: Dataset) -> list[str]:
     """Return a line for each outlier among the `checked_blocks` of a dataset of features."""
     features, total = dataset.inputs, len(dataset.labels)
-    if not isinstance(features, ArrayFeatures):
+    if not isinstance(features, Features):
         return []
     usual = UsualRows.of(features.read(evenly_spaced(total, SAMPLE_ROWS)))
     blocks = checked_blocks(total, features.width)
@@ -99,7 +98,7 @@ def _repetition(labels: np.ndarray) -> str:
 
 
 def _label_problems(dataset: Dataset) -> list[str]:
-    problems = lookalike_classes(dataset)
+    problems = []
     streamed = np.bincount(dataset.labels[dataset.splits["train"]], minlength=len(dataset.classes))
     tested = np.unique(dataset.labels[dataset.splits["test"]])
     if len(unseen := tested[streamed[tested] == 0]):
@@ -122,7 +121,8 @@ def _check_rows(dataset: Dataset) -> tuple[str, list[str]]:
         kind = "rows of features"
         if len(problems) >= _PROBLEMS_SHOWN:
             return f"{kind}, as far as the first {_PROBLEMS_SHOWN} problems", problems
-        problems = problems or describe_outliers(dataset)  # which needs finite rows
+        if not problems:  # these need finite rows
+            problems = describe_outliers(dataset) + leaks.without_copied_rows(dataset)[1]
     else:
         rows = evenly_spaced(total, MAX_IMAGES_CHECKED)
         problems, kind = _check_images(dataset, inputs, rows), "images"
@@ -145,27 +145,30 @@ def _check_features(features: Features, rows: np.ndarray, problems: list[str]) -
 
 
 def _check_images(dataset: Dataset, images: Images, rows: np.ndarray) -> list[str]:
-    def check(row: int) -> str:
+    def check(row: int) -> int | BrokenImageError:
         try:
-            images.open(row, short_side=1)
+            images.decode(row, data := images.read(row), short_side=1)
         except BrokenImageError as error:
-            return str(error)
-        return ""
+            return error
+        return hash(data)
 
     def number(row: int) -> int:
         return row + 1 if dataset.row_numbers is None else int(dataset.row_numbers[row])
 
     problems = []
-    first_row: dict[str, int] = {}
+    first_row: dict[int, int] = {}
+    tested = set(dataset.splits["test"].tolist())
     with ThreadPoolExecutor() as pool:
-        causes = pool.map(check, rows.tolist())
-        for row, name, cause in zip(rows.tolist(), images.names(rows), causes, strict=True):
-            if cause:
-                problems.append(f"row {number(row)}: {cause}")
-            elif (earlier := first_row.setdefault(name, row)) != row:
-                differs = dataset.labels[earlier] != dataset.labels[row]
+        checked = pool.map(check, rows.tolist())
+        for row, name, content in zip(rows.tolist(), images.names(rows), checked, strict=True):
+            if isinstance(content, BrokenImageError):
+                problems.append(f"row {number(row)}: {content}")
+            elif (earlier := first_row.setdefault(content, row)) != row:
+                other = images.names(np.array([earlier]))[0]
                 problems.append(
                     f"row {number(row)}: {name} is also in row {number(earlier)}"
-                    + (", with another label" if differs else "")
+                    + f", as {other}" * (other != name)
+                    + ", with another label" * bool(dataset.labels[earlier] != dataset.labels[row])
+                    + "; the copy in test is not scored" * ((row in tested) != (earlier in tested))
                 )
     return problems

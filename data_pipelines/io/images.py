@@ -1,6 +1,7 @@
 """Decoding, and images held in files or in memory."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import math
@@ -13,10 +14,12 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image, ImageFile
 
 from data_pipelines.base.errors import BrokenImageError
 from data_pipelines.base.limits import MAX_IMAGE_BYTES, MAX_PIXELS
+from data_pipelines.base.rules import Rendering
+from data_pipelines.io.rendering import FEWEST_GREYS, is_plain, to_rgb
 from data_pipelines.stream import Images
 
 # Listed, because Pillow hands some other formats to outside programs.
@@ -29,16 +32,6 @@ _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _HUGE_PIXELS = 64_000_000
 _THINNED_PIXELS = 16_000_000
 _one_huge_picture = threading.Lock()
-_FEWEST_GREYS = 32  # a deep picture that would get fewer is stretched
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 # Pillow's own limit is for the whole process, and would refuse photos from current phones.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -62,11 +55,23 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
     return Image.open(file, formats=["HEIF"])
 
 
-def decode(data: bytes, short_side: int | None = None, name: str = "image") -> Image.Image:
+def is_plain_file(data: bytes) -> bool:
+    """Say whether `data` is an image file of which every `Rendering` makes the same."""
+    with contextlib.suppress(Exception):  # Pillow raises many kinds on damaged files
+        return is_plain(open_image(io.BytesIO(data)))
+    return False
+
+
+def decode(
+    data: bytes,
+    short_side: int | None = None,
+    name: str = "image",
+    rendering: Rendering = Images.rendering,
+) -> Image.Image:
     """Return the upright RGB picture. A large one is reduced while it keeps twice `short_side`."""
     if not data:
         raise BrokenImageError(f"{name}: the file is empty")
-    too_large = f"{name}: the image is past the limit of {MAX_PIXELS:,} pixels; reduce it"
+    too_large = f"the image is past the limit of {MAX_PIXELS:,} pixels; reduce it"
     try:
         image = open_image(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
@@ -75,23 +80,26 @@ def decode(data: bytes, short_side: int | None = None, name: str = "image") -> I
             image.draft(None, (2 * short_side, 2 * short_side))
         is_deep_colour = re.search(r"RGBA?;16[BLN]", str(image.tile[:1]))
         is_huge = image.width * image.height > _HUGE_PIXELS
-        picture = to_rgb(_thinned(image, short_side) if short_side and is_huge else image)
-        if is_deep_colour and np.ptp(np.asarray(picture), axis=(0, 1)).max() < _FEWEST_GREYS / 4:
+        picture = to_rgb(
+            _thinned(image, short_side) if short_side and is_huge else image, rendering
+        )
+        if is_deep_colour and np.ptp(np.asarray(picture), axis=(0, 1)).max() < FEWEST_GREYS / 4:
             raise BrokenImageError(
-                f"{name}: the 16-bit colours span so little that they decode to one flat colour; "
+                "the 16-bit colours span so little that they decode to one flat colour; "
                 "stretch them to 8 bits, or save the image as 16-bit grey"
             )
         return picture
-    except BrokenImageError:
-        raise
+    except BrokenImageError as error:
+        cause = str(error)
     except ImportError:
-        raise BrokenImageError(f"{name}: HEIC needs an extra: pip install pillow-heif") from None
+        cause = "HEIC needs an extra: pip install pillow-heif"
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise BrokenImageError(too_large) from None
+        cause = too_large
     except Image.UnidentifiedImageError:
-        raise BrokenImageError(f"{name}: {_what_it_is(data)}") from None
+        cause = _what_it_is(data)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
-        raise BrokenImageError(f"{name}: the image is damaged ({error})") from None
+        cause = f"the image is damaged ({error})"
+    raise BrokenImageError(f"{name}: {cause}")
 
 
 def _thinned(image: Image.Image, short_side: int) -> Image.Image:
@@ -112,36 +120,6 @@ def _what_it_is(data: bytes) -> str:
     return f"the file is not an image in a known format ({', '.join(FORMATS)})"
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Return the picture as a viewer shows it: upright, 8-bit RGB, on white where transparent."""
-    image.load()
-    with contextlib.suppress(Exception):  # damaged EXIF data does not spoil the pixels
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        if turn is not None:
-            image = image.transpose(turn)
-            image.info = {k: v for k, v in image.info.items() if k == "transparency"}
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale deep greyscale, which Pillow's `convert` would clip, and stretch a narrow range."""
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit integers and floats declare no range
-        largest = float(values.max())
-        white = next(top for top in (1.0, 255.0, 65535.0, largest) if largest <= top)
-    low, high = np.quantile(values, [0.001, 0.999], method="nearest")  # not stuck pixels
-    if high > low and max(high, 0) - max(low, 0) < white * _FEWEST_GREYS / 256:
-        values, white = values - low, high - low
-    return Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
-
-
 def file_stamp(path: Path) -> str:
     """Return what changes when the file at `path` does."""
     status = path.stat()
@@ -152,7 +130,7 @@ class EncodedImages(Images):
     """Images that are opened by decoding what `read` returns."""
 
     def decode(self, row: int, data: bytes, short_side: int | None = None) -> Image.Image:
-        return decode(data, short_side, self.names(np.array([row]))[0])
+        return decode(data, short_side, self.names(np.array([row]))[0], self.rendering)
 
 
 class ImageFiles(EncodedImages):
@@ -177,6 +155,20 @@ class ImageFiles(EncodedImages):
     def stamp(self, row: int) -> str:
         with self._file(row) as (path, status):
             return f"{path}:{status.st_size}:{status.st_mtime_ns}"
+
+    def among(self, folder: Path, names: list[str]) -> set[str]:
+        """Return those of the `names` below `folder` that are the file of some row."""
+        own = [self._found.get(path, path) for path in self._paths]
+        if self._root == os.path.abspath(folder) and set(own).issuperset(names):
+            return set(names)
+        real_folder = functools.cache(os.path.realpath)
+
+        def real(root: str | Path, name: str) -> tuple[str, str]:
+            above, _, file = os.path.join(root, name).rpartition("/")
+            return real_folder(above), file
+
+        files = {real(self._root, path) for path in own if "\0" not in path}
+        return {name for name in names if real(folder, name) in files}
 
     @contextlib.contextmanager
     def _file(self, row: int) -> Iterator[tuple[str, os.stat_result]]:

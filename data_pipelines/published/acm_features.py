@@ -8,6 +8,7 @@ import numpy as np
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
+from data_pipelines.readers import label_files
 from data_pipelines.readers.arrays import ArrayFeatures, open_array
 from data_pipelines.readers.feature_files import as_column, join_columns
 from data_pipelines.rows import Labels, Rows, encode_labels, natural_key
@@ -93,6 +94,8 @@ def _labels_of(path: Path) -> Path:
     labels = path.with_name(f"{before}labels{after}" if word else "labels.npy")
     if path.name == "full_features.npy" and not labels.exists():
         labels = path.with_name("labels.npy")
+    if not labels.exists():
+        labels = label_files.beside(path) or labels
     if not labels.exists() or labels == path:
         raise InputError(
             f"{path}: needs to be a file of features with {labels.name} beside it. "

@@ -12,9 +12,9 @@ import pyarrow as pa
 from data_pipelines.base.errors import InputError
 from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
-from data_pipelines.readers.trees import Folder, Tree
 from data_pipelines.rows import PRETRAIN, TEST, TRAIN, Rows, encode_labels, natural_key
 from data_pipelines.tables.times import parse_times
+from data_pipelines.trees import Folder, Tree
 
 
 class _Photo(NamedTuple):

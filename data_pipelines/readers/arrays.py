@@ -134,11 +134,21 @@ class ArrayFeatures(Features):
             features.columns = tuple(columns)
         return features
 
+    def fill_gaps(self, rows: np.ndarray, means: Sequence[float]) -> int:
+        """Give each NaN of a table its column's mean over `rows`, or of `means`; count them."""
+        values = self._open(0)
+        known = np.ma.masked_invalid(values[rows].astype(np.float64))
+        self.means = tuple(means or known.mean(axis=0).filled(0).tolist())
+        is_gap = np.isnan(values)
+        if count := int(is_gap.sum()):
+            filled = np.where(is_gap, np.array(self.means, values.dtype), values)
+            self._open = functools.cache(lambda part: filled)
+        return count
+
     def __len__(self) -> int:
         return int(self._starts[-1])
 
     def where(self, row: int) -> str:
-        """Name `row` for a message."""
         return place_of_row(self._names, self.lengths, row)
 
     def read(self, rows: np.ndarray) -> np.ndarray:

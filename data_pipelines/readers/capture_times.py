@@ -14,9 +14,9 @@ from PIL import ExifTags
 from data_pipelines.base.errors import InputError
 from data_pipelines.io.images import open_image
 from data_pipelines.options import DataOptions
-from data_pipelines.readers.trees import Tree
 from data_pipelines.rows import natural_key
 from data_pipelines.tables.times import parse_times
+from data_pipelines.trees import Tree
 
 _BATCH = 256
 _LONGEST_BURST = 32  # more photos of one moment, in several folders, come from an unset clock

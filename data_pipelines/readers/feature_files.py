@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.limits import check_width
+from data_pipelines.diagnostics import accounting
 from data_pipelines.io.images import ArrayImages
 from data_pipelines.options import COLUMN_FLAGS, DataOptions
 from data_pipelines.readers.arrays import ArrayFeatures, array_names, open_array, place_of_row
@@ -88,6 +89,7 @@ def read(paths: list[Path], options: DataOptions, labelled: bool = True) -> Rows
     ]
     where = functools.partial(place_of_row, places, lengths)
     rows = _labelled_rows(inputs, layout, names[0], column, where, options)
+    rows = accounting.with_arrays(rows, set(arrays[0].values()) - set(names[0].values()))
     if rows.split is not None or not options.reads_split or len({*splits}) < 2:
         return rows
     if "" in splits:
@@ -176,7 +178,8 @@ def from_memory(source: InMemory, options: DataOptions) -> Rows:
     header = list(getattr(source.arrays[names["features"]], "columns", ()))  # of a DataFrame
     is_named = all(isinstance(name, str) for name in header)
     inputs = pictures or ArrayFeatures.of(values, str(source), header if is_named else ())
-    return _labelled_rows(inputs, str(source), names, column, where, options)
+    rows = _labelled_rows(inputs, str(source), names, column, where, options)
+    return accounting.with_arrays(rows, set(source.arrays) - set(names.values()))
 
 
 def _labelled_rows(

@@ -1,15 +1,15 @@
 """Folders of photos, in which one level names the classes, and others the splits or the tasks."""
 
-import os
+import functools
 
 import numpy as np
 import pyarrow as pa
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import accounting, folder_warnings, non_samples
 from data_pipelines.io.images import is_image
 from data_pipelines.options import LEVEL_FLAGS, DataOptions
-from data_pipelines.readers import capture_times, folder_warnings
-from data_pipelines.readers.trees import Tree
+from data_pipelines.readers import capture_times
 from data_pipelines.rows import (
     SPLIT_NAMES,
     TRAIN,
@@ -20,6 +20,7 @@ from data_pipelines.rows import (
     encode_tasks,
     split_in_name,
 )
+from data_pipelines.trees import Tree, printable
 
 
 def read_unlabelled(tree: Tree, files: list[str]) -> Rows:
@@ -30,17 +31,17 @@ def read_unlabelled(tree: Tree, files: list[str]) -> Rows:
 
 def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
     """Read the images among the `files` of `tree`, labelled by their folders."""
-    homes = {path: _printable(path).split("/")[:-1] for path in _images(tree, files)}
+    images = _images(tree, files)
+    explained = non_samples.find(tree, images, options)
+    if len(others := {name for names in explained.values() for name in names}) == len(images):
+        explained, others = {}, set()  # what remains to be said is about their folders
+    above_of = functools.cache(lambda folder: printable(folder).split("/") if folder else [])
+    homes = {path: above_of(path.rpartition("/")[0]) for path in images if path not in others}
     depth = options.class_level or 1 + _are_splits([home for home in homes.values() if home], 0)
     paths = [path for path, home in homes.items() if len(home) >= max(depth, options.task_level)]
     _check_depth(tree, files, homes, paths, options)
     folders = [homes[path] for path in paths]
-    notes = []
-    if left_out := sorted(set(files) - set(paths)):
-        notes.append(
-            f"Files left out, as they are not images in a class folder: {len(left_out):,}, "
-            f"such as {_printable(left_out[0])}."
-        )
+    notes: list[str] = []
 
     def where(row: int) -> str:
         return str(tree.path / paths[row])
@@ -61,7 +62,7 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
     above = [level for level in varied if not _are_splits(folders, level)]
     if options.task_level or above:
         tasks = encode_tasks(names((options.task_level or above[-1] + 1) - 1), timestamps, where)
-    return Rows(
+    rows = Rows(
         tree.images(paths),
         labels,
         "class folders",
@@ -74,12 +75,17 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
         flags=(*LEVEL_FLAGS, "time_zone"),
         warnings=tuple(warnings),
     )
+    known = others.union(paths)
+    unused = [name for name in files if name not in known]
+    remedy = f"Put them in class folders, or confirm with --class_level={depth}."
+    remedy = "" if options.class_level else remedy
+    return accounting.with_files(rows, tree.path, unused, remedy, paths, explained)
 
 
 def _images(tree: Tree, files: list[str]) -> list[str]:
     if paths := [name for name in files if is_image(name)]:
         return paths
-    hint = f" If {_printable(files[0])} is the data, name that file." if files else ""
+    hint = f" If {printable(files[0])} is the data, name that file." if files else ""
     raise InputError(f"{tree.path}: holds no images, feature shards or known dataset.{hint}")
 
 
@@ -114,7 +120,7 @@ def _check_depth(
             level = len(homes[loose[0]]) + 1
             remedy = f"If such images have no labels, leave them out with --class_level={level}."
         raise InputError(
-            f"{source}: no class folder holds {_printable(loose[0]) if loose else 'the images'}. "
+            f"{source}: no class folder holds {printable(loose[0]) if loose else 'the images'}. "
             f"{folder_warnings.table_advice(tree, files) or remedy}"
         )
 
@@ -128,13 +134,9 @@ def _order(
         timestamps, reason = capture_times.read_times(tree, paths, options)
     order = np.random.default_rng(options.split_seed).permutation(len(paths))
     if timestamps is None:
-        return None, order, f"shuffled (seed {options.split_seed}), because {_printable(reason)}"
+        return None, order, f"shuffled (seed {options.split_seed}), because {printable(reason)}"
     # Ties start shuffled, or an unset clock would give class by class.
     order = order[np.argsort(timestamps[order], kind="stable")]
     if options.ties == "name":
         capture_times.sort_bursts(order, timestamps, paths)
     return timestamps, order, "by EXIF capture time"
-
-
-def _printable(name: str) -> str:
-    return os.fsencode(name).decode(errors="backslashreplace")

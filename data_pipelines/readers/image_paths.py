@@ -1,11 +1,9 @@
 """From the paths or ids in a table to the files that they mean."""
 
-import collections
-import contextlib
-import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,13 +13,12 @@ from data_pipelines.io import urls
 from data_pipelines.io.images import ImageFiles, is_image
 from data_pipelines.io.remote_data import ImageObjects
 from data_pipelines.options import DataOptions
-from data_pipelines.readers.trees import list_files
 from data_pipelines.rows import first
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
+from data_pipelines.trees import UPLOAD_PREFIX, images_by_name, plain_path
 
 _PROBES = 20
-_OTHER_FILES = 50_000  # a search passes so many, beside ten for each row, before it gives up
 
 
 def read(table: Table, index: int, options: DataOptions, notes: list[str]) -> ImageFiles:
@@ -41,14 +38,15 @@ def read(table: Table, index: int, options: DataOptions, notes: list[str]) -> Im
     ):
         if pc.any(bad).as_py():
             raise InputError(f"{table.where(first(bad))}: {cause}.")
-    paths, root = columns.Texts(text), home_of(table)
+    paths, root = columns.Texts(text), table.home
     if options.image_root and not (root := Path(options.image_root).expanduser()).is_dir():
         raise InputError(f"--image_root={root} is not a folder. Name the one with the images.")
     is_remote = (pc.any(pc.starts_with(text, f"{scheme}://")).as_py() for scheme in urls.EXTRAS)
     if urls.url_of(root) or any(is_remote):
         return ImageObjects(paths, root)
     probes = [paths[row] for row in range(0, len(paths), 1 + len(paths) // _PROBES)]
-    if 2 * sum(os.path.isfile(root / path) for path in probes) > len(probes):
+    are_there = 2 * sum(os.path.isfile(root / path) for path in probes) > len(probes)
+    if are_there and not (options.rules >= 3 and _may_be_respelled(text, root)):
         return ImageFiles(paths, root)
     if found := _search(table, paths, root):
         path, file = next(iter(found.items()))
@@ -58,20 +56,11 @@ def read(table: Table, index: int, options: DataOptions, notes: list[str]) -> Im
     return ImageFiles(paths, root, found)
 
 
-def home_of(table: Table) -> Path:
-    """Return the folder that the paths in `table` start from."""
-    return table.path if table.path.is_dir() else table.path.parent
-
-
-def images_by_name(root: Path, rows: int) -> dict[str, list[str]]:
-    """Return the images below `root` under their file names, with the suffix and without."""
-    named = collections.defaultdict(list)
-    with contextlib.suppress(PermissionError):
-        for file in filter(is_image, itertools.islice(list_files(root), 10 * rows + _OTHER_FILES)):
-            name = file.rpartition("/")[2]
-            named[name].append(file)
-            named[name.rpartition(".")[0]].append(file)
-    return named
+def _may_be_respelled(paths: pa.ChunkedArray, root: Path) -> bool:
+    """Say whether paths with accents lead nowhere, as after a copy from a Mac."""
+    accented = paths.filter(pc.invert(pc.string_is_ascii(paths)))
+    probes = accented[:: 1 + len(accented) // _PROBES].to_pylist()
+    return not all(os.path.isfile(root / path) for path in probes)
 
 
 def _search(table: Table, paths: Sequence[str], root: Path) -> dict[str, str]:
@@ -84,6 +73,7 @@ def _search(table: Table, paths: Sequence[str], root: Path) -> dict[str, str]:
         if path in listed or os.path.isfile(root / path):
             continue
         files = _fitting(os.path.normpath(path), named)
+        files = files or _fitting(os.path.normpath(unquote(path.rpartition("?d=")[2])), named)
         if len(files) > 1:
             raise InputError(
                 f"{table.where(row)}: {path!r} could be {files[0]} or {files[1]}. "
@@ -101,9 +91,15 @@ def _search(table: Table, paths: Sequence[str], root: Path) -> dict[str, str]:
 
 def _fitting(path: str, named: dict[str, list[str]]) -> list[str]:
     """Return the files that are the longest ending of `path`, or else those that end in it."""
-    files = named.get(path.rpartition("/")[2], [])
+    name = path.rpartition("/")[2]
+    files = named.get(plain_path(name), [])
+    if prefix := UPLOAD_PREFIX.match(name):  # that upload or its original, never another upload
+        same = [file for file in files if prefix[0] in file]
+        files = same or [file for file in files if not UPLOAD_PREFIX.search(file)]
+    path = plain_path(path)
     as_written = {
-        file: f"/{file}" if is_image(path) else f"/{file.rpartition('.')[0]}" for file in files
+        file: plain_path(f"/{file}" if is_image(path) else f"/{file.rpartition('.')[0]}")
+        for file in files
     }
     endings = [file for file, name in as_written.items() if f"/{path}".endswith(name)]
     if endings:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import accounting, column_warnings
 from data_pipelines.options import TABLE_FLAGS, DataOptions
 from data_pipelines.readers import feature_tables, image_paths
 from data_pipelines.rows import (
@@ -19,7 +20,7 @@ from data_pipelines.rows import (
 )
 from data_pipelines.stream import Features, Images
 from data_pipelines.tables import columns, numbers
-from data_pipelines.tables.text import Table
+from data_pipelines.tables.text import NO_HEADER, Table
 from data_pipelines.tables.times import from_spreadsheet_days, parse_times
 
 _TIME_OF_DAY = r"^\d{1,2}[:.]\d\d([:.]\d\d([.,]\d+)?)?([^-/.:\d].*|-\d\d:?\d\d)?$"
@@ -30,8 +31,12 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
     """Read `table`, with its labels if `labelled`: as image paths, as features, or of `images`."""
     notes, warnings = list(table.notes), list[str]()
     roles = _find_roles(table, options, labelled, images is None, notes)
+    labels = Labels.unknown(len(table))
+    if labelled:
+        labels = encode_labels(_labels(table, roles["label"]), table.where)
     inputs: Features | Images
     flags: tuple[str, ...]
+    used = [*roles.values()]
     if images:
         inputs, layout, flags = images, "images", TABLE_FLAGS
     elif "path" in roles:
@@ -39,22 +44,22 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
         inputs = image_paths.read(table, roles["path"], options, notes)
         layout, flags = "image manifest", (*TABLE_FLAGS, "image_root")
         has_lists = any(pa.types.is_nested(column.type) for column in table.columns)
-        if has_lists or len(table.header) - len(roles) >= feature_tables.MANY_FEATURES:
+        if has_lists or len(table.header) - len(roles) >= column_warnings.MANY_FEATURES:
             notes.append("To read the other columns as features instead, use --path_column=none.")
     else:
         # Only the flag stops a numeric column of tasks from being a feature too.
         taken = {index for role, index in roles.items() if role != "task"}
-        inputs = feature_tables.read(table, taken, options, notes, warnings)
-        layout, flags = "feature table", (*TABLE_FLAGS, "feature_columns")
+        inputs, chosen = feature_tables.read(table, taken, labels.indices, options, notes, warnings)
+        layout, flags, used = "feature table", (*TABLE_FLAGS, "feature_columns"), used + chosen
         if "task" in roles and (name := table.header[roles["task"]]) in inputs.columns:
             notes.append(f"{name!r} is a feature too, unless you name it with --task_column.")
 
-    labels = Labels.unknown(len(table))
     timestamps = split = groups = tasks = None
-    if labelled:
-        labels = encode_labels(_labels(table, roles["label"]), table.where)
     if "time" in roles:
-        timestamps = parse_times(_times(table, roles["time"], options), table.where, options, notes)
+        times = _times(table, roles["time"], options, used)
+        timestamps = parse_times(times, table.where, options, notes)
+        if isinstance(inputs, Features):
+            warnings += column_warnings.of_order(table, roles["time"], timestamps, options)
     if "split" in roles:
         split = encode_split(table.columns[roles["split"]], table.where, options, notes)
     if "group" in roles:
@@ -68,7 +73,7 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
         timestamps,
         split,
         groups,
-        notes=tuple(notes),
+        notes=(*notes, *accounting.of_columns(table, used, options)),
         row_numbers=table.row_numbers,
         tasks=tasks,
         flags=flags,
@@ -83,6 +88,11 @@ def _find_roles(
     if labelled:
         wanted += ["label", "time", "group", "task"] + ["split"] * options.reads_split
     roles = columns.find_roles(table, options, wanted)
+    if labelled and "label" not in roles and NO_HEADER in table.notes:
+        raise InputError(
+            f"{table.path}: has no header, and no file of labels beside it. Add a first row that "
+            "names the columns, or name the label's by its place, as in --label_column=f0."
+        )
     if labelled and "label" not in roles:
         raise InputError(
             f"{table.path}: has no label column; its columns are "
@@ -90,8 +100,8 @@ def _find_roles(
             + (", or add a header such as: path,label" if may_have_paths else ".")
         )
     for role in ("time", "split", "group"):
-        if role in roles and feature_tables.is_empty(table.columns[roles[role]]):
-            notes.append(f"The column {table.header[roles.pop(role)]!r} is empty and was ignored.")
+        if role in roles and columns.is_empty(table.columns[roles[role]]):
+            del roles[role]
     if "task" in roles and not (
         options.task_column or could_be_tasks(table.columns[roles["task"]])
     ):
@@ -143,17 +153,18 @@ def _check_one_line(table: Table, column: pa.ChunkedArray) -> None:
         )
 
 
-def _times(table: Table, index: int, options: DataOptions) -> pa.ChunkedArray:
-    """Return the time column, joined with the time of day if that has a column of its own."""
+def _times(table: Table, index: int, options: DataOptions, used: list[int]) -> pa.ChunkedArray:
+    """Return the time column, joined with any column of the time of day, which is then `used`."""
     column, names = table.columns[index], [columns.plain(name) for name in table.header]
     if "date" in names[index] and columns.is_text(column):
         column = from_spreadsheet_days(column)
     if names[index] == "date" and "time" in names:
         clock = table.columns[names.index("time")].cast(pa.string()).fill_null("")
         if numbers.matches(clock, _TIME_OF_DAY).any():
+            used.append(names.index("time"))
             joined = pc.binary_join_element_wise(column.cast(pa.string()), clock, " ")
             return pc.utf8_trim_whitespace(joined)
-        if not options.time_column and not feature_tables.is_empty(clock):
+        if not options.time_column and not columns.is_empty(clock):
             raise InputError(
                 f"{table.path}: has a date column, and a time column that is not a time of day. "
                 "Choose one with --time_column."

@@ -28,11 +28,13 @@ def read(path: Path, options: DataOptions, labelled: bool) -> Rows | None:
     with pa.input_stream(path) as file:
         start = file.read(1 << 16)
     suffixes = {suffix.lower() for suffix in path.suffixes}
-    if _ARFF.match(start) or ".arff" in suffixes:
-        return _read_arff(path, options, labelled)
-    if _LIBSVM.match(start) or suffixes & {".libsvm", ".svm", ".svmlight"}:
-        return _read_libsvm(path, options, labelled)
-    return None
+    format = options.format
+    if format == "auto" and (_ARFF.match(start) or ".arff" in suffixes):
+        format = "arff"
+    if format == "auto" and (_LIBSVM.match(start) or suffixes & {".libsvm", ".svm", ".svmlight"}):
+        format = "libsvm"
+    reader = {"arff": _read_arff, "libsvm": _read_libsvm}.get(format)
+    return reader(path, options, labelled) if reader else None
 
 
 def _read_arff(path: Path, options: DataOptions, labelled: bool) -> Rows:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from data_pipelines.base.errors import InputError
 from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
+from data_pipelines.readers import json_files, label_files
 from data_pipelines.rows import SPLIT_NAMES, TRAIN, first, natural_key, split_in_name
 from data_pipelines.tables import columns, numbers
 from data_pipelines.tables.text import Table, open_text
@@ -50,7 +51,7 @@ def split_manifests_in(folder: Path, files: list[str], options: DataOptions) -> 
     found = []
     for name in files if options.path_column != "none" and not options.class_level else ():
         *home, file = name.split("/")
-        is_table = file.lower().endswith((".csv", ".tsv", ".jsonl", ".parquet"))
+        is_table = file.lower().endswith((".csv", ".tsv", ".jsonl", ".parquet", ".coco.json"))
         is_list = file.lower().endswith(".txt") and split_in_name(file)
         if (is_table or is_list) and (not home or (len(home) == 1 and split_in_name(home[0]))):
             with contextlib.suppress(InputError):
@@ -74,7 +75,7 @@ def read(source: Path, paths: list[Path], options: DataOptions, labelled: bool) 
     """Read the files at `paths`, which are `source` or lie in it, as one table."""
     tables = [_read_one(path, options) for path in paths]
     if labelled:
-        tables = [_from_one_hot(table, options) for table in tables]
+        tables = [_with_labels(_from_one_hot(table, options), options) for table in tables]
     if not options.image_root and source not in paths:
         tables = [_with_paths_from(source, table, options) for table in tables]
     is_alone = len(paths) == 1 and source in (paths[0], paths[0].parent)
@@ -146,7 +147,19 @@ def _with_paths_from(source: Path, table: Table, options: DataOptions) -> Table:
     return dataclasses.replace(table, columns=cells)
 
 
+def _with_labels(table: Table, options: DataOptions) -> Table:
+    """Give a table that has no label column the labels of a file beside it, if there is one."""
+    if options.label_column:
+        has_labels = columns.plain(options.label_column) in map(columns.plain, table.header)
+    else:
+        has_labels = "label" in map(columns.role_of, table.header)
+    path = None if has_labels else label_files.beside(table.path)
+    return label_files.joined(table, path, options) if path else table
+
+
 def _read_one(path: Path, options: DataOptions) -> Table:
+    if path.suffix.lower() == ".json":
+        return json_files.read(path, options.encoding)
     if path.suffix.lower() in _LIST_SUFFIXES and not columns.is_parquet(path):
         with open_text(path, options.encoding) as file:
             lines = ((n, line.strip("\ufeff \t\r\n")) for n, line in enumerate(file, 1))

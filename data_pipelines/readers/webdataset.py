@@ -7,17 +7,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from data_pipelines.base.errors import InputError
 from data_pipelines.io.archives import Member, PackedImages, list_members
 from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
-from data_pipelines.readers import manifests, table_files
-from data_pipelines.readers.trees import is_clutter
+from data_pipelines.readers import json_files, manifests, table_files
 from data_pipelines.rows import Rows
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
+from data_pipelines.trees import is_clutter
 
 _LABEL_FILES = ("cls", "cls2", "class", "label", "cls.txt", "label.txt")
 
@@ -43,9 +41,7 @@ def read(source: Path, paths: list[Path], options: DataOptions, labelled: bool) 
                 continue
             images[f"{name}.{ending}"] = files[ending]
             records.append(_fields(name, files))
-        keys = dict.fromkeys(key for record in records for key in record)
-        cells = {key: _column([record.get(key) for record in records]) for key in keys}
-        if len(table := columns.from_arrow(path, pa.table(cells))) < max(1, len(records)):
+        if len(table := json_files.from_records(path, records)) < max(1, len(records)):
             raise InputError(f"{path}: needs a KEY.cls or KEY.json beside each image. Add them.")
         notes = (f"Samples left out, as they have no image: {lone:,}.",) if lone else ()
         tables.append(dataclasses.replace(table, notes=notes))
@@ -87,10 +83,3 @@ def _fields(name: str, files: dict[str, Member]) -> dict[str, Any]:
     except (ValueError, TypeError) as error:
         raise InputError(f"{name}: its label cannot be read ({error}). Write it again.") from None
     return {key: value for key, value in fields.items() if not isinstance(value, list | dict)}
-
-
-def _column(values: list[Any]) -> pa.Array:
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError):  # numbers and text mixed
-        return pa.array([None if value is None else str(value) for value in values])

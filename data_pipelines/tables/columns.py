@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
@@ -149,6 +150,13 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def is_empty(column: pa.ChunkedArray) -> bool:
+    """Say whether no cell of `column` has a value."""
+    if is_text(column):
+        return not pc.any(pc.not_equal(column.cast(pa.string()), "")).as_py()
+    return column.null_count == len(column)
+
+
 def split_names(flag: str) -> list[str]:
     """Return the names that the value of a `flag` lists with commas."""
     return next(csv.reader([flag], skipinitialspace=True))
@@ -190,3 +198,7 @@ class Texts(Sequence[str]):
 
     def __getitem__(self, row: Any) -> Any:
         return self._column[row].as_py()
+
+    def __iter__(self) -> Iterator[str]:
+        for chunk in self._column.chunks:
+            yield from chunk.to_pylist()

@@ -19,7 +19,9 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.base.limits import MAX_FIELD_BYTES, check_width
 from data_pipelines.io.images import is_image
 from data_pipelines.rows import first
+from data_pipelines.tables.numbers import looks_numeric
 
+NO_HEADER = "The table has no header, so its columns are called f0, f1 and so on."
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 16 << 20  # also the longest row
 _HEAD_LINES = 100  # the header is looked for among these
@@ -41,6 +43,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    @property
+    def home(self) -> Path:
+        """The folder that its paths start from."""
+        return self.path if self.path.is_dir() else self.path.parent
 
     def where(self, row: int) -> str:
         """Name `row` for a message."""
@@ -84,10 +91,15 @@ def read_text(path: Path, score_header: Callable[[list[str]], int], encoding: st
     with open_text(path, encoding) as file:
         head = _head(file)
         skipped, delimiter, header = _find_header(head, score_header, path)
+        if is_bare := not score_header(header) and _is_data(header, head[skipped:], delimiter):
+            skipped, header = skipped - 1, [f"f{number}" for number in range(len(header))]
         check_width(max(1, len(header) - 8), path)  # some columns are not features
         columns, numbers, comments = _parse(path, file.encoding, skipped, delimiter, len(header))
-    above = [n for n, line in enumerate(head[: skipped - 1], 1) if line.strip(",;\t\r\n ")]
+    above = [
+        n for n, line in enumerate(head[: skipped - 1 + is_bare], 1) if line.strip(",;\t\r\n ")
+    ]
     notes = _left_out("above the header", above) + _left_out("as comments", comments)
+    notes += [NO_HEADER] * is_bare
     if is_windows := not encoding and file.encoding == "cp1252":
         notes.append("The table is not UTF-8 and was read as Windows-1252; see --encoding.")
     table = Table(path, [name.strip() for name in header], columns, numbers, tuple(notes))
@@ -160,6 +172,17 @@ def _find_header(
     if not candidates:
         raise InputError(f"{path}: is empty. It needs a header and at least one row.")
     return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _is_data(row: list[str], below: list[str], delimiter: str) -> bool:
+    """Say whether a first `row` is all numbers, but for words that recur in the lines `below`."""
+    cells = " ".join(row).split()
+    if cells == [str(number) for number in range(len(cells))]:  # as pandas names columns
+        return False
+    is_number = looks_numeric(pa.chunked_array([cells]))
+    later = {word for _, record in _records(below, delimiter) for word in " ".join(record).split()}
+    words = np.array(cells)[~is_number]
+    return 2 * len(words) < len(cells) and later.issuperset(words)
 
 
 def _parse(

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.prefetch import prefetched
+from data_pipelines.base.rules import Rendering
 from ocl_jax.classifier import creation, pictures
 from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.classifier.migration import Migration, carried_over
@@ -97,13 +98,16 @@ def _train_and_try(
     recipe, seed = AdaptationSettings(), settings["seed"]
     places = source.places_with_pictures(below=_samples_at_first_launch(source, target))
     places = places[recipe.balanced_sample(source.codes[places], seed)]
-    places, pixels = _read(source, places, backbone.preprocessing)
+    rendering = Rendering(settings["dataset.levels"])
+    places, pixels = _read(source, places, backbone.preprocessing, rendering)
     codes, frozen = source.codes[places], _features(backbone, pixels, "frozen")
     trained, tested = _split(frozen, codes, seed) if len(set(codes)) > 1 else (codes, codes[:0])
     if not len(tested):
         return None, Trial(0, 0, 0.0, 0.0)
 
-    training = Training(backbone, source.hashes[places[trained]], codes[trained], recipe, seed)
+    training = Training(
+        backbone, source.hashes[places[trained]], codes[trained], recipe, seed, rendering
+    )
     folder = target.path / layout.ADAPTING
     adapter = training.run(lambda: pixels[trained], folder, every_seconds, frozen[trained])
     adapted = _features(backbone.with_adapter(adapter), pixels, "adapted")
@@ -130,13 +134,15 @@ def _samples_at_first_launch(source: Migration, target: Workdir) -> int:
 
 
 def _read(
-    source: Migration, places: np.ndarray, preprocessing: Preprocessing
+    source: Migration, places: np.ndarray, preprocessing: Preprocessing, rendering: Rendering
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the `places` whose samples are not forgotten meanwhile, and their pixels."""
 
     def read(place: int) -> np.ndarray | None:
         picture = source.picture_at(place)
-        return preprocessing(pictures.opened(picture, preprocessing.resize)[0]) if picture else None
+        return (
+            pictures.prepared([("", picture)], preprocessing, rendering)[0][0] if picture else None
+        )
 
     reading = prefetched(read, places.tolist(), _READING_THREADS)
     photos = list(tqdm(reading, desc="reading", total=len(places), unit=" photos", delay=1))

@@ -102,6 +102,7 @@ class Classifier:
         method: str = "hybrid",
         keep_pictures: bool = False,
         crop: str = "whole",
+        levels: str = "auto",
     ) -> Self:
         """Save an empty classifier, and open it.
 
@@ -113,9 +114,10 @@ class Classifier:
             keep_pictures: Store each taught picture, so that it can be shown and migrated.
             crop: "whole" squeezes all of a picture into the square; "centre" keeps its middle;
                 "auto" does as the weights were trained.
+            levels: The values of deep greyscale that become black and white, such as "0,4095".
         """
         chosen = {"backbone": backbone, "resolution": resolution, "method": method}
-        chosen["preprocessing.crop"] = crop
+        chosen |= {"preprocessing.crop": crop, "dataset.levels": levels}
         encoder = creation.create(Workdir.open(directory), chosen, keep_pictures)
         classifier = cls(directory)
         classifier._encoder.backbone = encoder.backbone  # so that it is not loaded twice
@@ -251,7 +253,7 @@ class Classifier:
     def thumbnail(self, sample: int, side: int) -> bytes | None:
         """Return a JPEG of at most `side` pixels of a sample, or None if it has no picture."""
         picture = self._finder.picture_of(sample)
-        return None if picture is None else pictures.thumbnail(picture, side)
+        return picture and pictures.thumbnail(picture, side, self._encoder.setup.rendering)
 
     def parse_label(self, text: str, must_exist: bool = False) -> Label:
         """Return the label that a user means by `text`: a known one, or else a tidied new one."""
@@ -337,7 +339,7 @@ class Classifier:
 
     def teach(self, encoded: Encoded, labels: ArrayLike) -> teaching.Taught:
         """Learn what `encode` returned, and tell of each sample whether it was new."""
-        self._check_labels(labels)
+        labels = self._checked_labels(labels)
         with self.transaction(), self._store.reading() as before:
             record, first_new = Readings.of(before), len(before.log)
             taught = teaching.teach(self._store, self._pictures, encoded, labels)
@@ -355,12 +357,14 @@ class Classifier:
         Repeating the call resumes it. With `overwrite`, the dataset wins over earlier decisions.
 
         Returns:
-            The counts of `Import` and of `Lessons.score`, and that of the "broken" rows.
+            The counts of `Import` and of `Lessons.score`, and those of "broken" and "unclear" rows.
         """
         with self._store.transaction() as snapshot:  # which keeps other writers out meanwhile
             self._store.check_writable()
             classes = lookup.like_known_labels(snapshot.vocabulary, dataset.classes)
-            self._check_labels(classes)
+            self._checked_labels(classes)
+            if not data_options(config).keeps("spellings"):
+                lookup.refuse_lookalikes(snapshot.vocabulary, classes, config.data)
             absent = Readings.of(snapshot).absent(snapshot)
             unwanted = absent[:0] if overwrite else absent
             lessons = datasets.Lessons(self._encoder, dataset, classes, config, unwanted)
@@ -372,13 +376,12 @@ class Classifier:
                 job.apply(places, lessons.encode, lessons.picture_at)
                 did(len(places))
             job.finish()
-        job.counts.update(broken=lessons.broken, known=lessons.repeated)
+        job.counts.update(broken=lessons.broken, known=lessons.repeated, unclear=lessons.unclear)
         return job.counts + lessons.score(self._store)
 
     def relabel(self, ids: ArrayLike, label: Label) -> None:
         """Give the samples with these `ids` another `label`, old or new. They keep their ids."""
-        self._check_labels(label)
-        self._store.relabel(ids, label)
+        self._store.relabel(ids, self._checked_labels(label))
 
     def confirm(self, ids: ArrayLike, is_right: bool = True) -> None:
         """Keep these samples out of `audit` while they keep their labels; or take that back."""
@@ -386,8 +389,8 @@ class Classifier:
 
     def rename(self, old: Label, new: Label) -> None:
         """Call the class `old` by the name `new`. If there is such a class, the two are merged."""
-        self._check_labels(new)
-        self._store.rename(old, new)
+        old, meant = self._checked_labels(old), self._checked_labels(new)
+        self._store.rename(old, new if meant == old else meant)  # it may only be spelled anew
 
     def forget(self, ids: ArrayLike) -> None:
         """Remove the samples with these `ids`, and their copies, from every later prediction.
@@ -632,9 +635,11 @@ class Classifier:
                 seen,
             )
 
-    def _check_labels(self, labels: ArrayLike) -> None:
+    def _checked_labels(self, labels: Any) -> Any:
+        """Return one label or many, each spelled as the known class is that it means."""
         with self._store.reading() as snapshot:
             lookup.check_new_labels(snapshot.vocabulary, labels)
+            return lookup.respelled(snapshot.vocabulary, labels)
 
     def _attempt(self, change: Callable[[Classifier], Any]) -> Any:
         try:

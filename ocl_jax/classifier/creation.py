@@ -7,8 +7,9 @@ from absl import logging
 from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.base.rules import Rendering
 from data_pipelines.io import urls
-from data_pipelines.stream import Dataset, Features
+from data_pipelines.stream import Dataset, Features, Images
 from ocl_jax import config as configs
 from ocl_jax.classifier.encoder import Encoder
 from ocl_jax.classifier.picture_store import PictureStore
@@ -71,6 +72,8 @@ def create(
         config.scale = needs_scaling(features, dataset.splits["train"]) or "auto"
     if features is not None:
         _refuse_backbone_settings(chosen | ({"keep_pictures": True} if keep_pictures else {}))
+    elif dataset and isinstance(dataset.inputs, Images):
+        config.dataset.levels = dataset.inputs.rendering.levels
     encoder = _new_encoder(config, features, descent)
     arguments = {key: encoder.setup.config[key] for key in CONFIG_KEYS}
     learner: MemoryLearner = LEARNERS[config.method](
@@ -134,9 +137,10 @@ def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[
     stored = dict(configs.leaves(setup.config))
     resolved = dict(configs.leaves(arguments))
     resolved |= {"method": method_of(setup), "precision": setup.resolved.precision}
+    resolved["dataset.levels"] = setup.resolved.levels
     for key, value in chosen.items():
         given = lasting_name(value) if key == "backbone" else value
-        is_automatic = key in ("metric", "scale") and value == "auto"
+        is_automatic = key in ("metric", "scale", "dataset.levels") and value == "auto"
         if (
             key != "cache_dir"
             and not is_automatic
@@ -168,12 +172,17 @@ def _new_encoder(config: ConfigDict, features: Features | None, descent: Descent
         data_kind="images",
         metric=settings["metric"],
         scale=settings["scale"],
+        levels=Rendering(config.dataset.levels).levels,
         migrated_from=descent.directory if descent else None,
         trial=descent.trial if descent else None,
     )
     if features is not None:
-        columns = list(features.columns)
-        resolved = dataclasses.replace(resolved, data_kind="features", feature_names=columns)
+        resolved = dataclasses.replace(
+            resolved,
+            data_kind="features",
+            feature_names=list(features.columns),
+            feature_means=list(features.means),
+        )
         return Encoder(Setup(settings, {}, resolved), Embedder(features.width))
 
     name, with_configs = config.backbone, True

@@ -54,8 +54,9 @@ def _load(config: ConfigDict, split: str, strict: bool) -> Dataset:
     if not config.data:
         raise InputError("No data was given. Add --data, such as a folder of class folders.")
     setup = Workdir.open(config.workdir).stored_setup()
-    columns = setup.resolved.feature_names if setup else ()
-    return load(config.data, data_options(config, split=split), columns=columns, strict=strict)
+    table = setup.resolved.table if setup else {}
+    options = data_options(config, split=split)
+    return load(config.data, options, as_spelled=True, strict=strict, **table)
 
 
 def true_labels(config: ConfigDict) -> dict[str | int, str]:
@@ -72,8 +73,8 @@ def true_labels(config: ConfigDict) -> dict[str | int, str]:
 
 def predict(store: Store, encoder: Encoder, config: ConfigDict) -> Iterator[Answer]:
     """Yield an answer for each row of the data of `config`."""
-    columns = encoder.setup.resolved.feature_names
-    inputs, rows = load_unlabelled(config.data, data_options(config), columns=columns)
+    table = encoder.setup.resolved.table
+    inputs, rows = load_unlabelled(config.data, data_options(config), **table)
     with store.reading() as snapshot:
         unwanted = Readings.of(snapshot).absent(snapshot)
     extractor = _extractor(encoder, inputs, config.cache_dir, set(unwanted.tolist()))
@@ -128,6 +129,7 @@ class Lessons:
         labels: Theirs, each as at its last row.
         broken: The number of rows that are left out for a missing or broken image.
         repeated: The number that are left out because their input comes again.
+        unclear: The number of photos that are left out because they have two labels.
     """
 
     def __init__(
@@ -144,7 +146,8 @@ class Lessons:
         self.source = source_of(config)
         self._dataset, self._classes, self._unwanted = dataset, np.array(classes, object), unwanted
         self._width, self._adapted_on = encoder.embedder.width, encoder.adapted_on
-        self._features, rows = _good_rows(encoder, dataset, config, set(unwanted.tolist()))
+        good = _good_rows(encoder, dataset, config, set(unwanted.tolist()))
+        self._features, rows, unclear = good
         self._load = streams.feature_loader(self._features, encoder.embedder)
         self._test_rows = rows["test"]
 
@@ -153,10 +156,11 @@ class Lessons:
             raise InputError(f"Every image of {config.data} is missing or broken.")
         hashes = self._hashes_of(to_teach)
         distinct = last_of_each(hashes)
+        self.repeated, self.unclear = len(to_teach) - len(distinct), len(unclear)
+        distinct = distinct[~np.isin(hashes[distinct], unclear)]
         self._rows, self.hashes = to_teach[distinct], hashes[distinct]
         self.labels = self._classes[dataset.labels[self._rows]]
         self.broken = len(dataset.labels) - len(to_teach) - len(self._test_rows)
-        self.repeated = len(to_teach) - len(distinct)
 
     def batches(self) -> list[np.ndarray]:
         """Return the places among `hashes`, as many at a time as are taught together."""
@@ -218,18 +222,23 @@ def _extractor(
         raise InputError(f"The memory was made from {kind}. Give it {kind}.")
     if isinstance(inputs, Features):
         return None
+    inputs.rendering = encoder.setup.rendering
     return extraction.Extractor(inputs, encoder.backbone, encoder.cache_dir(cache_dir), unwanted)
 
 
 def _good_rows(
     encoder: Encoder, dataset: Dataset, config: ConfigDict, unwanted: Container[int]
-) -> tuple[Features, dict[Split, np.ndarray]]:
-    """Return the features, and each split's rows whose images are whole. List the others."""
+) -> tuple[Features, dict[Split, np.ndarray], np.ndarray]:
+    """Return the features, each split's rows with whole images, and the hashes with two labels."""
     extractor = _extractor(encoder, dataset.inputs, config.cache_dir, unwanted)
     if not extractor:
         assert isinstance(dataset.inputs, Features)
-        return dataset.inputs, dataset.splits
+        return dataset.inputs, dataset.splits, np.empty(0, np.uint64)
     index = ImageIndex(dataset, extractor, config.max_broken)
     listing = Workdir.open(config.workdir).path / layout.SKIPPED_IN_LEARN
     index.cover({split: len(rows) for split, rows in dataset.splits.items()}, listing)
-    return index.features(), {split: index.good_rows(split) for split in dataset.splits}
+    features, rows = index.features(), {split: index.good_rows(split) for split in dataset.splits}
+    unclear = np.empty(0, np.uint64)
+    if not data_options(config).keeps("conflicts"):
+        unclear = index.with_two_labels()
+    return features, rows, unclear

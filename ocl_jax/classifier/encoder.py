@@ -1,5 +1,6 @@
 """From users' pictures, or rows of features, to what a classifier's memory stores."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -177,7 +178,7 @@ class Encoder:
 
     def prepare(self, named: Sequence[tuple[str, Any]]) -> Prepared:
         """Decode and resize pictures. Each comes after the name that an error should give it."""
-        pixels, hashes = pictures.prepared(named, self.backbone.preprocessing)
+        pixels, hashes = pictures.prepared(named, self.backbone.preprocessing, self.setup.rendering)
         return Prepared(pixels, hashes, [picture for _, picture in named])
 
     def _embed(self, pixels: np.ndarray) -> np.ndarray:
@@ -194,6 +195,10 @@ class Encoder:
             if missing := [name for name in columns if name not in table.columns]:
                 raise InputError(f"The table lacks the columns {missing[:12]}. Rename them.")
             table = table[columns]
+            if means := self.setup.resolved.feature_means:
+                with contextlib.suppress(TypeError, ValueError):  # text is refused below
+                    values = np.asarray(table, np.float64)
+                    table = np.where(np.isnan(values), means, values)
         kernel = self.embedder.kernel
         rows = checked_features(table, self.embedder.width if kernel is None else len(kernel))
         embeddings = checked_features(self.embedder(rows), self.embedder.width)

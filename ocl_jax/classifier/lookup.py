@@ -4,13 +4,16 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.limits import CONTROL_CHARACTERS, LABEL_CHARACTERS
+from data_pipelines.diagnostics import checks
 from data_pipelines.io.images import ImageFiles
+from data_pipelines.rows import spelling_of
 from ocl_jax.features import extraction
 from ocl_jax.learners.knn.snapshot import Snapshot
 from ocl_jax.learners.knn.vocabulary import Label, Vocabulary
@@ -18,7 +21,7 @@ from ocl_jax.learners.knn.vocabulary import Label, Vocabulary
 
 def parse_label(vocabulary: Vocabulary, text: str, must_exist: bool) -> Label:
     """Return the known label that `text` is, or else a new one, tidied as a table's labels are."""
-    tidied = text if text in vocabulary.codes else unicodedata.normalize("NFC", text.strip())
+    tidied = text if text in vocabulary.codes else text.strip()
     if not tidied and text not in vocabulary.codes:
         raise InputError("The label is empty. Give the class a name.")
     (label,) = like_known_labels(vocabulary, [tidied])
@@ -45,14 +48,37 @@ def check_new_labels(vocabulary: Vocabulary, labels: ArrayLike) -> None:
 
 def like_known_labels(vocabulary: Vocabulary, given: Sequence[Label]) -> list[Label]:
     """Return the `given` labels in the type of the known ones, so that 7 and "7" are one class."""
-    if not vocabulary.names:
-        return list(given)
-    if isinstance(vocabulary.names[0], str):
-        return [str(name) for name in given]
-    for name in map(str, given):
+    if not vocabulary.names or isinstance(vocabulary.names[0], str):
+        return respelled(vocabulary, list(map(str, given) if vocabulary.names else given)).tolist()
+    for name in map(spelling_of, given):
         if not name.isdecimal() or str(int(name)) != name:
             raise InputError(f"This memory's labels are whole numbers, and {name!r} is not one.")
-    return [int(name) for name in given]
+    return [int(spelling_of(name)) for name in given]
+
+
+def respelled(vocabulary: Vocabulary, labels: ArrayLike) -> Any:
+    """Return one label or many, each as the known one that has its `spelling_of`, if any has.
+
+    A known label stays itself, so stored classes never merge. A new one gets composed accents.
+    """
+    known: dict[str, str] = {}
+
+    def meant(label: Any) -> Any:
+        if not isinstance(label, str) or label in vocabulary.codes:
+            return label
+        if not known:
+            known.update((spelling_of(n), n) for n in vocabulary.names[::-1] if isinstance(n, str))
+        return known.setdefault(spelling_of(label), unicodedata.normalize("NFC", label))
+
+    return np.frompyfunc(meant, 1, 1)(np.asarray(labels, object))
+
+
+def refuse_lookalikes(vocabulary: Vocabulary, labels: Sequence[Label], source: str) -> None:
+    """Refuse any of the `labels`, from `source`, that is new and may mean a known class."""
+    new = set(labels) - {*vocabulary.codes, *vocabulary.successors}
+    for names in checks.lookalike_classes([*vocabulary.names, *sorted(new)]):
+        if new.intersection(names):
+            raise InputError(f"{source} and the memory: {checks.describe_lookalikes(names)}")
 
 
 def classes_never_learned(snapshot: Snapshot) -> list[Label]:

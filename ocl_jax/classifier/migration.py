@@ -212,4 +212,5 @@ def carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
         keys.update(creation.BACKBONE_KEYS)
     if "backbone" in chosen or setup.data:  # a run's scaler is for its stream
         keys.remove("scale")
-    return {"method": method} | dict(leaves({key: setup.config[key] for key in keys})) | chosen
+    resolved = {"method": method, "dataset.levels": setup.resolved.levels}
+    return resolved | dict(leaves({key: setup.config[key] for key in keys})) | chosen

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from data_pipelines.base.errors import BrokenImageError, InputError
 from data_pipelines.io import images as image_files
 from data_pipelines.load import load, load_unlabelled
-from data_pipelines.options import DataOptions
+from data_pipelines.options import KEPT, DataOptions
 from data_pipelines.stream import Images
 from ocl_jax.classifier.batches import UPLOADED
 from ocl_jax.classifier.picture_store import PictureStore
@@ -97,7 +97,7 @@ def _reader(source: dict[str, Any]) -> Reader:
     if "folder" in source:
         return lambda path: _read(image_files.ImageFiles([path], source["folder"]), 0)
     try:
-        options = DataOptions(**source["dataset"] | {"split": "none"})
+        options = DataOptions(**source["dataset"] | {"split": "none", "keep": ",".join(KEPT)})
         dataset = load(source["data"], options, strict=False)
     except InputError:
         return lambda path: None

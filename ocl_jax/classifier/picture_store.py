@@ -13,6 +13,7 @@ import numpy as np
 
 from data_pipelines.base import atomic
 from data_pipelines.base.errors import BrokenImageError, InputError
+from data_pipelines.base.rules import Rendering
 from data_pipelines.io import images as image_files
 from ocl_jax.classifier import pictures
 from ocl_jax.learners.knn.snapshot import Snapshot
@@ -117,7 +118,7 @@ def read(folder: Path, content_hash: int) -> bytes | None:
         is_sound = (
             data[-_SEAL_BYTES:] == _seal(data[:-_SEAL_BYTES], content_hash)
             or hash_bytes(data) == content_hash
-            or pictures.opened(image_files.decode(data), None)[1] == content_hash
+            or pictures.opened(image_files.decode(data), None, Rendering())[1] == content_hash
         )
     except (FileNotFoundError, BrokenImageError):
         return None

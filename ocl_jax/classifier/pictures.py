@@ -12,7 +12,9 @@ from PIL import ExifTags, Image
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.base.limits import MAX_IMAGE_BYTES
+from data_pipelines.base.rules import Rendering
 from data_pipelines.io import images as image_files
+from data_pipelines.io.rendering import is_deep, is_plain, pages, to_rgb
 from ocl_jax.memory.hashes import hash_bytes
 
 Picture = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray
@@ -39,34 +41,46 @@ def listed(images: Any) -> tuple[list[Any], list[str]]:
     return pictures, names
 
 
-def opened(picture: Any, short_side: int | None, name: str = "") -> tuple[Image.Image, int]:
+def opened(
+    picture: Any, short_side: int | None, rendering: Rendering, name: str = ""
+) -> tuple[Image.Image, int]:
     """Return a listed `picture` in RGB, with the hash of its file or else of its pixels.
 
     A large JPEG may come reduced, down to `short_side`. Errors call the picture `name`.
     """
     if isinstance(picture, str | os.PathLike | bytes):
         data = _file_of(picture)
-        return image_files.decode(data, short_side, name or "The image"), hash_bytes(data)
-    if not isinstance(picture, Image.Image):
-        pixels = np.asarray(picture)
-        shaped = pixels.ndim == 2 or pixels.shape[2:] in ((3,), (4,))
-        if pixels.dtype != np.uint8 or not shaped or not pixels.size:
-            raise InputError(
-                "A picture is a path, an open file, a file's bytes, a PIL image, or a uint8 array "
-                f"of shape (height, width, 3), not {pixels.dtype} of shape {pixels.shape}."
-            )
-        picture = Image.fromarray(pixels)
-    image = image_files.to_rgb(picture)
+        return image_files.decode(data, short_side, name or "The image", rendering), hash_bytes(
+            data
+        )
+    image = to_rgb(_as_image(picture), rendering)
     return image, hash_bytes(repr(image.size).encode() + image.tobytes())
 
 
+def _as_image(picture: Any) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return picture
+    if isinstance(picture, bytes):
+        return image_files.open_image(io.BytesIO(picture))
+    pixels = np.asarray(picture)
+    shaped = pixels.ndim == 2 or pixels.shape[2:] in ((3,), (4,))
+    if pixels.dtype != np.uint8 or not shaped or not pixels.size:
+        raise InputError(
+            "A picture is a path, an open file, a file's bytes, a PIL image, or a uint8 array "
+            f"of shape (height, width, 3), not {pixels.dtype} of shape {pixels.shape}."
+        )
+    return Image.fromarray(pixels)
+
+
 def prepared(
-    named: Iterable[tuple[str, Any]], prepare: Callable[[Image.Image], np.ndarray]
+    named: Iterable[tuple[str, Any]],
+    prepare: Callable[[Image.Image], np.ndarray],
+    rendering: Rendering,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return what `prepare` makes of listed pictures, each after its name; and their hashes."""
     pixels, hashes = [], []
     for name, picture in named:
-        image, content_hash = opened(picture, getattr(prepare, "resize", None), name)
+        image, content_hash = opened(picture, getattr(prepare, "resize", None), rendering, name)
         pixels.append(prepare(image))
         hashes.append(content_hash)
     return np.stack(pixels), np.array(hashes, np.uint64)
@@ -75,15 +89,26 @@ def prepared(
 def without_metadata(picture: Any) -> bytes:
     """Return a file with a listed `picture`'s very pixels, and no place, time or comment.
 
-    A JPEG stays one. Any other becomes an upright PNG.
+    A JPEG stays one. Any other becomes an upright PNG, or a TIFF if it has depth, alpha or pages.
     """
     if isinstance(picture, str | os.PathLike):
         picture = _file_of(picture)
     if isinstance(picture, bytes) and picture.startswith(_JPEG_START):
         return _bare_jpeg(picture)
-    file = io.BytesIO()
-    opened(picture, None)[0].save(file, "PNG", compress_level=1, icc_profile=None)
+    file, image = io.BytesIO(), _as_image(picture)
+    if is_plain(image):
+        to_rgb(image, Rendering()).save(file, "PNG", compress_level=1, icc_profile=None)
+    else:
+        first, *others = (_bare(page) for page in pages(image))
+        first.save(file, "TIFF", compression="tiff_deflate", save_all=True, append_images=others)
     return file.getvalue()
+
+
+def _bare(page: Image.Image) -> Image.Image:
+    if not is_deep(page) and page.mode != "LA":
+        grey_or_colour = Image.getmodebase(page.mode).replace("P", "RGB")
+        page = page.convert("RGBA" if page.has_transparency_data else grey_or_colour)
+    return Image.fromarray(np.asarray(page))
 
 
 def _bare_jpeg(data: bytes) -> bytes:
@@ -109,9 +134,9 @@ def _file_of(picture: str | os.PathLike[str] | bytes) -> bytes:
     return image_files.ImageFiles([os.fspath(picture)]).read(0)
 
 
-def thumbnail(picture: Any, side: int) -> bytes:
+def thumbnail(picture: Any, side: int, rendering: Rendering) -> bytes:
     """Return a JPEG of a listed `picture` that is at most `side` pixels wide and high."""
-    image, _ = opened(picture, side)
+    image, _ = opened(picture, side, rendering)
     image.thumbnail((side, side))
     file = io.BytesIO()
     image.save(file, "JPEG", quality=85, comment=b"")

@@ -123,7 +123,8 @@ def _config(flags: argparse.Namespace, *uses: str) -> tuple[ConfigDict, dict[str
     """Return the config, and the chosen `_SETTINGS`. Refuse a key that is not among `uses`."""
     config = arguments.config_from(flags)
     given = arguments.given(flags, config, uses)
-    return config, {key: given[key] for key in given if key.partition(".")[0] in _SETTINGS}
+    chosen = (key for key in given if key.partition(".")[0] in _SETTINGS or key == "dataset.levels")
+    return config, {key: given[key] for key in chosen}
 
 
 def _add_selection(parser: argparse.ArgumentParser, label_help: str) -> None:
@@ -187,6 +188,8 @@ def _learn(flags: argparse.Namespace) -> None:
         f"{counts['known']:,} known and {counts['broken']:,} broken. {_holdings(classifier)}"
     )
     _print_standing(counts["standing"])
+    if counts["unclear"]:
+        print(f"{counts['unclear']:,} photos with two labels were not learned. Give each one.")
     if counts["held_out"]:
         print(
             f"{counts['held_out']:,} test and validation rows were not learned; --remember=all "

@@ -22,6 +22,7 @@ from PIL import Image
 
 from data_pipelines.base.errors import BrokenImageError
 from data_pipelines.base.prefetch import prefetched
+from data_pipelines.base.rules import Rendering
 from data_pipelines.io.images import EncodedImages, decode
 from data_pipelines.stream import Images
 from ocl_jax.models.preprocessing import Preprocessing
@@ -87,10 +88,11 @@ class Decoder:
             return error
 
     def _in_a_worker(self, files: list[bytes]) -> dict[int, np.ndarray]:
+        how = self._prepare, self._images.rendering
         try:
             with _pool_lock:
                 pool = _pool(self._cores)
-            places, path = pool.submit(_decode_to_file, files, self._prepare).result()
+            places, path = pool.submit(_decode_to_file, files, *how).result()
         except loky.BrokenProcessPool:  # a worker was killed, as by Ctrl-C while it started
             self._has_workers = False
             _pool.cache_clear()
@@ -136,7 +138,9 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _decode_to_file(files: list[bytes], prepare: Preprocessing) -> tuple[list[int], str]:
+def _decode_to_file(
+    files: list[bytes], prepare: Preprocessing, rendering: Rendering
+) -> tuple[list[int], str]:
     """Return the places of the files that decode, and the temporary file of their pixels.
 
     The pool's one pipe would limit the rate, and containers allow little shared memory.
@@ -144,7 +148,7 @@ def _decode_to_file(files: list[bytes], prepare: Preprocessing) -> tuple[list[in
     pixels = {}
     for place, data in enumerate(files):
         with contextlib.suppress(BrokenImageError):
-            pixels[place] = prepare(decode(data, prepare.resize))
+            pixels[place] = prepare(decode(data, prepare.resize, rendering=rendering))
     with tempfile.NamedTemporaryFile(prefix="ocl-jax-", suffix=".npy", delete=False) as file:
         np.save(file, list(pixels.values()))
     return list(pixels), file.name

@@ -10,10 +10,11 @@ from tqdm import tqdm
 
 from data_pipelines.base.errors import BrokenImageError, InputError
 from data_pipelines.base.prefetch import prefetched
+from data_pipelines.io.images import is_plain_file
 from data_pipelines.stream import Features, Images
 from ocl_jax.distributed import hosts, interrupts
 from ocl_jax.features.decoding import PIECE, Decoder
-from ocl_jax.features.feature_cache import FeatureCache
+from ocl_jax.features.feature_cache import FeatureCache, key_of
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.backbone import Backbone
 
@@ -58,7 +59,11 @@ class Extractor:
     ) -> None:
         self._unwanted = unwanted
         self.images, self.backbone = images, backbone
-        self.cache = FeatureCache(cache_dir, backbone.fingerprint, backbone.width)
+        key = key_of(backbone.fingerprint, images.rendering)
+        self.cache = FeatureCache(cache_dir, key, backbone.width)
+        self._first_cache = None  # whose features hold for plain pictures under any rendering
+        if key != backbone.fingerprint:
+            self._first_cache = FeatureCache(cache_dir, backbone.fingerprint, backbone.width)
         self.seconds = 0.0
         self._decoder = Decoder(images, backbone.preprocessing)
         self._cache_lock = threading.Lock()  # the reading threads look while this one adds
@@ -104,6 +109,7 @@ class Extractor:
         stamps: dict[int, int] = {}  # by hash, of the images on their way into the cache
         pixels: list[np.ndarray] = []  # of the last of those
         features: list[np.ndarray] = []  # of the others
+        inherited: dict[int, int] = {}  # as `stamps`, of those that the first cache has
         began = flushed = time.perf_counter()
 
         def embed_first(count: int) -> None:
@@ -119,6 +125,8 @@ class Extractor:
                 with self._cache_lock:
                     self.cache.add(keys[0], keys[1], new)
                 features.clear()
+            self._inherit(inherited)
+            inherited.clear()
 
         reading = prefetched(self._read, pieces, threads, ahead=threads + batch // PIECE)
         with (
@@ -128,8 +136,11 @@ class Extractor:
             for identities, pictures in reading:
                 for place, picture in pictures.items():
                     stamp, content = identities[place].tolist()
-                    # A copy of it may have been taken since it was read.
-                    if content not in stamps and not self._has(content):
+                    if content in stamps or self._has(content):
+                        continue  # a copy of it has been taken since it was read
+                    if picture is None:
+                        inherited[content] = stamp
+                    else:
                         stamps[content] = stamp
                         pixels.append(picture)
                 embed_first(len(pixels) // batch * batch)
@@ -138,7 +149,8 @@ class Extractor:
                 bar.update(len(identities))
                 if must_stop() or broken > most_broken:
                     break
-                if len(stamps) >= _SHARD_ROWS or time.perf_counter() - flushed > _SHARD_SECONDS:
+                is_full = max(len(stamps), len(inherited)) >= _SHARD_ROWS
+                if is_full or time.perf_counter() - flushed > _SHARD_SECONDS:
                     flush()
                     flushed = time.perf_counter()
             embed_first(len(pixels))
@@ -157,9 +169,28 @@ class Extractor:
         with self._cache_lock:
             return bool(self.cache.has(np.array([content], np.uint64))[0])
 
-    def _read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    def _can_inherit(self, content: int, data: bytes) -> bool:
+        if not self._first_cache:
+            return False
+        with self._cache_lock:
+            is_there = self._first_cache.has(np.array([content], np.uint64))[0]
+        return bool(is_there) and is_plain_file(data)
+
+    def _inherit(self, stamps: dict[int, int]) -> None:
+        """Copy the first cache's features. What proves damaged is embedded when it is wanted."""
+        hashes, their_stamps = np.array([list(stamps), list(stamps.values())], np.uint64)
+        with self._cache_lock:
+            if (
+                stamps
+                and self._first_cache
+                and (found := self._first_cache.read(hashes)) is not None
+            ):
+                self.cache.add(hashes, their_stamps, found)
+
+    def _read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray | None]]:
         """Return the identities of the rows and, by place, the pixels of those not cached.
 
+        None stands for pixels whose features the first cache has.
         A file is read once, for its hash and its pixels, and not at all if its stamp is known.
         """
         identities = np.zeros(len(rows), IDENTITY)
@@ -171,6 +202,7 @@ class Extractor:
                 hashes[:] = self.cache.hashes_for(stamps)
         self._all_were_known = bool(hashes.all())
         new: list[int] = []
+        pixels: dict[int, np.ndarray | None] = {}
 
         def new_files() -> Iterator[tuple[int, bytes]]:
             for place in np.flatnonzero((hashes == 0) & (stamps != 0)).tolist():
@@ -179,11 +211,14 @@ class Extractor:
                 except BrokenImageError:
                     continue
                 hashes[place] = content = hash_bytes(data)
-                if content not in self._unwanted and not self._has(content):
+                if content in self._unwanted or self._has(content):
+                    continue
+                if self._can_inherit(content, data):
+                    pixels[place] = None
+                else:
                     new.append(place)
                     yield int(rows[place]), data
 
-        pixels = {}
         for number, picture in enumerate(self._decoder.decode(new_files())):
             if isinstance(picture, BrokenImageError):
                 hashes[new[number]] = 0

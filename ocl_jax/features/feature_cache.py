@@ -1,6 +1,7 @@
 """Backbone features on disk, found by the content of their image."""
 
 import contextlib
+import hashlib
 import zlib
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from data_pipelines.base.cache import cache_folder
 from data_pipelines.base.errors import InputError
+from data_pipelines.base.rules import Rendering
 from data_pipelines.io import urls
 from ocl_jax.features import shards
 from ocl_jax.memory.hashes import HashTable
@@ -16,13 +18,22 @@ from ocl_jax.storage.columns import Column
 
 _PREFIX = "features-v1-"  # the format version in which shards last changed
 _ADAPTERS = "adapters"
+FIRST_RENDERING = Rendering("each", rules=2)  # that of the folders named by a fingerprint alone
+
+
+def key_of(fingerprint: str, rendering: Rendering) -> str:
+    """Identify the features that a backbone of this `fingerprint` gives under a `rendering`."""
+    if rendering == FIRST_RENDERING:
+        return fingerprint
+    what = f"{fingerprint} {rendering.levels} {rendering.rules}"
+    return hashlib.sha256(what.encode()).hexdigest()
 
 
 class FeatureCache:
-    """The features of one backbone, in the folder or at the URL `directory`."""
+    """The features that have one `key_of`, in the folder or at the URL `directory`."""
 
-    def __init__(self, directory: str, fingerprint: str, width: int) -> None:
-        self.folder = _root(directory) / f"{_PREFIX}{fingerprint[:20]}"
+    def __init__(self, directory: str, key: str, width: int) -> None:
+        self.folder = _root(directory) / f"{_PREFIX}{key[:20]}"
         self._width = width
         self.refresh()
 
@@ -33,6 +44,9 @@ class FeatureCache:
         for path, keys in shards.keys_in(self.folder, self._width).items():
             self._register(path, keys)
         self._index(0)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
     def hashes_for(self, stamps: np.ndarray) -> np.ndarray:
         """Return the content hash of each known stamp, or 0; this spares reading the file."""

@@ -1,5 +1,6 @@
 """Which image each row of a run is, and which rows are broken and skipped."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from absl import logging
 
 from data_pipelines.base import atomic
 from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import leaks
 from data_pipelines.stream import Dataset, Split
 from ocl_jax.distributed import hosts
 from ocl_jax.features import extraction
@@ -74,6 +76,45 @@ class ImageIndex:
         skipped = self.skipped()
         if len(skipped):
             self._report_skipped(skipped, listing, too_many=len(skipped) > allowed)
+
+    def without_copies(self, taught: Sequence[Split]) -> np.ndarray:
+        """Return the good test rows whose images are in none of the `taught` splits."""
+        known = self._identities["test"]["hash"]
+        is_good = ~np.isin(known, [0, ERASED_HASH])
+        rows = self._dataset.splits["test"][: len(known)]
+        is_copy = is_good & np.isin(known, self._hashes_in(taught)[1])
+        if is_copy.any():
+            example = self.extractor.images.names(rows[is_copy][:1])[0]
+            logging.warning("%s", leaks.describe_copies(int(is_copy.sum()), example))
+        return rows[is_good & ~is_copy]
+
+    def with_two_labels(self) -> np.ndarray:
+        """Return the hashes that different files give different labels. Refuse too many.
+
+        A table that lists one file twice may be correcting it. That is named, but not returned.
+        """
+        rows, hashes = self._hashes_in(("pretrain", "train"))
+        pairs = leaks.conflicts(hashes, self._dataset.labels[rows])
+        if not len(pairs):
+            return hashes[:0]
+        shown = rows[pairs[0]]
+        one, other = (
+            f"{name} is {self._dataset.classes[self._dataset.labels[row]]!r}"
+            for name, row in zip(self.extractor.images.names(shown), shown, strict=True)
+        )
+        found = f"Photos with two labels: {len(pairs):,}. {one}, and its copy {other}."
+        if len(pairs) > max(1, self._max_broken * len(rows)):
+            raise InputError(f"{found} Give each photo one, or accept them with --keep=conflicts.")
+        logging.warning("%s", found)
+        earlier, later = (self.extractor.images.names(rows[places]) for places in pairs.T)
+        return hashes[pairs[np.not_equal(earlier, later), 0]]
+
+    def _hashes_in(self, splits: Sequence[Split]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows of these `splits` whose images are known and whole, and their hashes."""
+        known = [self._identities[split]["hash"] for split in splits]
+        rows = [self._dataset.splits[s][: len(each)] for s, each in zip(splits, known, strict=True)]
+        is_good = ~np.isin(hashes := np.concatenate(known), [0, ERASED_HASH])
+        return np.concatenate(rows)[is_good], hashes[is_good]
 
     def good_rows(self, split: Split) -> np.ndarray:
         """Return the dataset's rows that `split` visits. In train, forgotten ones keep a place."""

@@ -155,7 +155,12 @@ class Adaptation:
         assert isinstance(images, Images) and self.fed.hashes is not None
         logging.info("Adapting at sample %d, on %d photos.", stage.position, len(rows))
         training = Training(
-            self.backbone, self.fed.hashes[rows], labels, settings, self.config.seed
+            self.backbone,
+            self.fed.hashes[rows],
+            labels,
+            settings,
+            self.config.seed,
+            images.rendering,
         )
         adapter = training.run(
             lambda: Decoder(images, self.backbone.preprocessing).read(rows),

@@ -12,8 +12,10 @@ from absl import logging
 from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics import leaks
 from data_pipelines.diagnostics.inspection import describe_outliers
 from data_pipelines.stream import Dataset, Features, Images, Origin, Split
+from ocl_jax.config import data_options
 from ocl_jax.distributed import hosts, interrupts
 from ocl_jax.features.embedder import Embedder
 from ocl_jax.features.embedder_fitting import fit_embedder
@@ -170,7 +172,7 @@ def prepare(
     """
     resuming, adapts = progress is not None, plan.adapts(config, learner)
     source = dataset.inputs
-    rows = dataset.splits
+    rows, options = dict(dataset.splits), data_options(config)
     seconds, skipped = 0.0, 0
     if isinstance(source, Images):
         assert backbone
@@ -183,6 +185,10 @@ def prepare(
         index.cover(_wanted(config, resolved, dataset, learner), workdir.skipped)
         index.save(workdir.images)
         rows = {split: index.good_rows(split) for split in rows}
+        if not (resuming or options.keeps("conflicts")):
+            index.with_two_labels()  # a few stay, as the stream's own noise
+        if not options.keeps("copies"):
+            rows["test"] = index.without_copies(_taught_splits(config, resolved))
         features: Features = index.features()
         if learner.inputs == "features":
             features.origin, seconds = origin_of(config.backbone, backbone), extractor.seconds
@@ -191,6 +197,10 @@ def prepare(
         features = source
         if not resuming and not config.tuning:  # which must not read the test rows
             _warn_of_outliers(dataset)
+        if not options.keeps("copies"):
+            rows["test"], notes = leaks.without_copied_rows(dataset)
+            for note in notes:
+                logging.warning("%s", note)
     if not len(rows["train"]):
         raise InputError(f"Every train image is missing or broken. See {workdir.skipped}.")
 
@@ -223,6 +233,12 @@ def _warn_of_outliers(dataset: Dataset) -> None:
         logging.warning("%d rows are so in all. `ocl-jax inspect` names more.", len(lines))
 
 
+def _taught_splits(config: ConfigDict, resolved: Resolved) -> tuple[Split, ...]:
+    """Return what some method would learn from, so that all are tested on the same rows."""
+    fits = resolved.embedder != "none" or config.adapt != "none"
+    return ("pretrain", "train") if fits else ("train",)
+
+
 def _wanted(
     config: ConfigDict, resolved: Resolved, dataset: Dataset, learner: Learner
 ) -> dict[Split, int]:
@@ -232,6 +248,8 @@ def _wanted(
         wanted["train"] = config.limit + resolved.shift
     fits = resolved.embedder != "none" and learner.inputs == "features"
     fits |= plan.adapts(config, learner)
+    if not data_options(config).keeps("copies"):
+        fits = "pretrain" in _taught_splits(config, resolved)
     if config.remember != "all":
         wanted |= {"pretrain": wanted["pretrain"] if fits else 0, "validation": 0}
     return wanted

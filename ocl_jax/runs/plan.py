@@ -9,7 +9,7 @@ from data_pipelines import orders, splits
 from data_pipelines.base.errors import InputError
 from data_pipelines.load import load
 from data_pipelines.options import DataOptions
-from data_pipelines.stream import Dataset, Features, Split
+from data_pipelines.stream import Dataset, Features, Images, Split
 from ocl_jax.config import (
     data_options,
     general_config,
@@ -50,6 +50,8 @@ def load_dataset(config: ConfigDict, stored: Setup | None = None) -> Dataset:
     options = data_options(config)
     if stored and options.split == "auto":
         options = dataclasses.replace(options, split=stored.resolved.split)
+    if stored and options.levels == "auto":
+        options = dataclasses.replace(options, levels=stored.resolved.levels)
     is_stepped = config.protocol == "incremental" or options.order in orders.TASK_ORDERS
     if options.first_step and not is_stepped:
         raise InputError("--first_step needs steps. Add --order=tasks or --protocol=incremental.")
@@ -163,6 +165,7 @@ def resolve(config: ConfigDict, dataset: Dataset, given: np.ndarray | None = Non
         metric=metric,
         scale=needs_scaler if config.scale == "auto" else bool(config.scale),
         split=config.dataset.split,
+        levels=dataset.inputs.rendering.levels if isinstance(dataset.inputs, Images) else "auto",
         embedder=embedder,
         shift=shift,
         blind_windows={
@@ -170,6 +173,7 @@ def resolve(config: ConfigDict, dataset: Dataset, given: np.ndarray | None = Non
             "ahead": blind.best_window(tuning, scenario.in_labels(scenario.lag + shift)),
         },
         feature_names=list(table.columns) if table is not None else [],
+        feature_means=list(table.means) if table is not None else [],
     )
 
 

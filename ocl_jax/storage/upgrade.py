@@ -253,6 +253,7 @@ _DEFAULTS_BEFORE_3 = {
     **{"cope.learning_rate": 0.005, "cope.inertia": 0.99, "hal.trial_momentum": True},
     **{"ocs.replay_weight": 0.5, "der_pruned.open_share": 0.0, "slda.pooled": False},
     **{"dataset.ties": "shuffled", "dataset.apostrophes": "keep"},
+    **{"dataset.levels": "each", "dataset.rules": 2},
     **{"dataset.validation_rows": "pretrain", "pretrain_only": True, "tuning": True},
 }
 # By method, the stages of the first step and those of later steps. They were stored by number.
@@ -285,6 +286,7 @@ def _setup_to_3(setup: Data) -> Data:
     config = setup["config"]
     config["method"] = _MOVED_CLASSES.get(config["method"], config["method"])
     config["dataset"] |= {"apostrophes": "keep", "validation_rows": "pretrain"}
+    config["dataset"] |= {"format": "auto", "keep": "", "levels": "each", "rules": 2}
     config["preprocessing"]["normalise"] = True
     config["compare"]["columns"] = ""
     config.get("der_pruned", {})["open_share"] = 0.0
@@ -303,6 +305,7 @@ def _setup_to_3(setup: Data) -> Data:
         config["backbone"] = ""
     data = {_DIGEST_KEYS[phrase]: digest for phrase, digest in setup["data"].items()}
     resolved = {
+        "levels": "each",
         "shift": 0,
         "blind_windows": {},
         "metric": "cosine" if data else config["metric"],  # a classifier kept it in its config

@@ -26,6 +26,7 @@ HARMLESS_KEYS = (
 CONTENT_KEYS = (
     *("data", "dataset.data_dir", "dataset.image_root", "backbone", "precision"),
     *("dataset.ties", "dataset.class_level", "dataset.label_kind", "dataset.feature_columns"),
+    "dataset.format",
 )
 # With its automatic value, each of these goes on as the run began.
 _AUTOMATIC = {"index.block": 0, "metric": "auto"}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from data_pipelines.base.rules import Rendering
 from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone, load_backbone
 from ocl_jax.storage import files, upgrade
@@ -16,13 +17,15 @@ class Resolved:
 
     Args:
         data_kind: "images" or "features".
-        metric: What the config's key of this name came to, as are the next four.
+        metric: What the config's key of this name came to, as are the next five.
         scale: Whether the online scaler is on.
         split: How the data was read.
+        levels: The values of deep greyscale that become black and white.
         embedder: Its kind.
         shift: The near-future horizon.
         blind_windows: The labels that the blind baseline votes among: {"now", "ahead"}.
         feature_names: The columns of a table.
+        feature_means: What fills their empty cells.
         backbone: The fingerprint of the frozen backbone, if there is one.
         precision: That of its features.
         adapter: The digest of the adapter that is merged into it. A run's changes with each stage.
@@ -39,10 +42,12 @@ class Resolved:
     metric: str
     scale: bool
     split: str = "none"
+    levels: str = "auto"
     embedder: str = "none"
     shift: int = 0
     blind_windows: dict[str, int] = dataclasses.field(default_factory=dict)
     feature_names: list[str] = dataclasses.field(default_factory=list)
+    feature_means: list[float] = dataclasses.field(default_factory=list)
     backbone: str | None = None
     precision: str = "float32"
     adapter: str | None = None
@@ -53,6 +58,11 @@ class Resolved:
     migrated_from: str | None = None
     trial: dict[str, Any] | None = None
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The arguments by which `load` takes a table's columns as they were first taken."""
+        return {"columns": self.feature_names, "means": self.feature_means}
 
     def with_backbone(self, name: str, backbone: Backbone) -> "Resolved":
         """Return a copy that describes the frozen `backbone`, which was just loaded by `name`."""
@@ -87,6 +97,11 @@ class Setup:
             return cls(content["config"], content["data"], Resolved(**content["resolved"]))
         except (KeyError, TypeError):
             raise files.DamagedError(path, "its keys are not those of a run") from None
+
+    @property
+    def rendering(self) -> Rendering:
+        """How its pictures become 8-bit RGB."""
+        return Rendering(self.resolved.levels, self.config["dataset"]["rules"])
 
     def write(self, path: Path) -> None:
         files.write_json(path, dataclasses.asdict(self))

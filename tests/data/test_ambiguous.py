@@ -112,9 +112,12 @@ def test_one_class_can_be_taught_but_not_scored(tmp_path):
 
 
 @pytest.mark.parametrize("other", ["FOX", "fox.", "\uff46ox"])
-def test_lookalike_classes_are_named_to_every_command(other, tmp_path):
-    dataset = load(put(tmp_path / "a.csv", f"label,x\nfox,1\n{other},2\n"))
-    assert len(dataset.classes) == 2 and "differ only in" in dataset.notes[-1]
+def test_lookalike_classes_are_refused(other, tmp_path):
+    path = put(tmp_path / "a.csv", f"label,x\nfox,1\n{other},2\na,3\nA,4\n")
+    with pytest.raises(InputError, match=r"'fox'.* differ only in.*--keep=spellings"):
+        load(path)
+    assert len(read(path, keep="spellings").classes) == 4
+    assert load(put(path, "label,x\na,3\nA,4\n-12,5\n12,6\n")).classes == ["-12", "12", "A", "a"]
 
 
 def test_a_test_split_of_other_classes(tmp_path):

@@ -92,7 +92,7 @@ def test_inspection_reports_counts_and_problems_by_row(tmp_path, monkeypatch):
     put(tmp_path / "a.jpg", picture(0)), put(tmp_path / "empty.jpg", b"")
     rows = ["a.jpg,cat,2024-01-01", "", "empty.jpg,cat,2024-01-02", "gone\x1b.jpg,cat,2024-01-03"]
     text = "\n".join(["path,label,date", *rows, "a.jpg,Cat,2024-01-11"])
-    dataset = load(put(tmp_path / "list.csv", text), ALL)
+    dataset = load(put(tmp_path / "list.csv", text), ALL, strict=False)
     report = describe(dataset)
     for expected in (
         "4: pretrain 0, train 4, test 0",

@@ -37,7 +37,7 @@ def test_arff_stream(tmp_path):
     names = ["c0", "c1", "Åsa"]
     body = [f"{x[0]},{x[1]},{x[2]},{names[y]}," for x, y in zip(FEATURES, LABELS, strict=True)]
     assert_blobs(load(put(tmp_path / "a.arff", "\r\n".join(head + body))), names)
-    for row, message in (("1,?,3,c0", "row 1.*'b'"), ("{0 1}", "sparse"), ("1,2", "as ARFF")):
+    for row, message in (("1,2,3,?", "row 1.*empty"), ("{0 1}", "sparse"), ("1,2", "as ARFF")):
         with pytest.raises(InputError, match=message):
             load(put(tmp_path / "a.arff", "\n".join([*head, row])))
 

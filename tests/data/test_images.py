@@ -8,7 +8,9 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from data_pipelines.base.errors import BrokenImageError
-from data_pipelines.io.images import ImageFiles, decode, to_rgb
+from data_pipelines.base.rules import Rendering
+from data_pipelines.io.images import ImageFiles, decode
+from data_pipelines.io.rendering import to_rgb
 from tests.data.sample import picture, put
 
 
@@ -26,11 +28,12 @@ def test_rotation_matches_pillows_and_happens_once(format, orientation):
     data = picture(0, format, exif=exif)
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     assert np.array_equal(decode(data), expected)
-    assert np.array_equal(to_rgb(decode(data)), expected)
+    assert np.array_equal(to_rgb(decode(data), Rendering()), expected)
 
 
 def _palette():
     image = Image.new("P", (4, 4), 1)
+    image.putpixel((3, 3), 0)
     image.putpalette([0, 0, 0, 200, 100, 50])
     return image
 
@@ -82,8 +85,38 @@ def test_narrow_range_in_sixteen_bits(kind, offset):
     grey = np.arange(64 * 64).reshape(64, 64) % 86
     deep = (grey + offset).astype(kind)
     deep[0, 1] = 65535  # a stuck pixel
-    decoded = np.asarray(decode(encoded(Image.fromarray(deep), "TIFF")))[1:, :, 0]
-    assert np.array_equal(decoded, 3 * grey[1:])
+    data = encoded(Image.fromarray(deep), "TIFF")
+    for levels, gain in (("each", 3), (f"{offset},{offset + 255}", 1)):
+        decoded = np.asarray(decode(data, rendering=Rendering(levels)))[1:, :, 0]
+        assert np.array_equal(decoded, gain * grey[1:])
+    with pytest.raises(BrokenImageError, match="--levels=BLACK,WHITE"):
+        decode(data)
+
+
+def test_pages_are_channels_but_previews_and_films_are_not():
+    pages = [Image.new("L", (8, 4), grey) for grey in (10, 20, 30, 50)]
+
+    def colour(format, first, *others, **rules):
+        data = encoded(first, format, save_all=True, append_images=others)
+        return decode(data, rendering=Rendering(**rules)).getpixel((0, 0))
+
+    assert colour("TIFF", *pages[:2]) == (10, 20, 0) and colour("TIFF", *pages) == (30, 20, 30)
+    assert colour("TIFF", *(page.convert("RGB") for page in pages[:2])) == (15, 15, 15)
+    assert colour("TIFF", pages[0], pages[1].reduce(2)) == (10, 10, 10)
+    assert colour("TIFF", *pages, rules=2) == colour("GIF", *pages) == (10, 10, 10)
+    assert colour("MPO", *(page.convert("RGB") for page in pages)) == (10, 10, 10)
+
+
+def test_the_background_is_one_that_shows_the_picture():
+    def corner_and_shape(colour, alpha=255, **rules):
+        image = Image.new("RGBA", (4, 4), (*colour, 0))
+        image.putpixel((2, 2), (*colour, alpha))
+        found = decode(encoded(image, "PNG"), rendering=Rendering(**rules))
+        return found.getpixel((0, 0))[0], found.getpixel((2, 2))[0]
+
+    assert corner_and_shape((0, 0, 0)) == (255, 0) and corner_and_shape((240, 240, 240)) == (0, 240)
+    assert corner_and_shape((255, 255, 255), rules=2) == (255, 255)
+    assert corner_and_shape((7, 7, 7), alpha=0) == (7, 7)  # the alpha was never filled in
 
 
 def test_narrow_sixteen_bit_colour_counts_as_broken():

@@ -164,8 +164,9 @@ def test_parquet(tmp_path, stream):
         ("path,label\na,Åsa\n".encode() + "b,Åsa\n".encode("cp1252"), "row 2.*one encoding"),
         (b"PK\3\4\0\0", "save a spreadsheet as CSV"),
         ("label;f\na;1,500\n", "row 2.*--decimal"),
-        ("label,f\na,1\nb,NaN\n", "row 3: 'NaN' in the column 'f'"),
-        ("label,f,g\na,1,\nb,2,3\n", "row 2: '' in the column 'g'"),
+        ("label,f\na,1\nb,#DIV/0!\n", "row 3: '#DIV/0!' in the column 'f'"),
+        ("label,f\na,[1 2]\nb,[nan 3]\n", "row 3: .* in the column 'f'"),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "has no header"),
         ("label,f\na,1\nb,2\nc,3o\n", "row 4: '3o'"),
         ("label,f\na,1\nb,2\nTotal,3\n", "row 4: 'Total' looks like a summary"),
         ("label,f\na,1e99\n", "row 2: '1e99'"),
@@ -196,5 +197,5 @@ def test_labels_are_not_needed_to_predict(tmp_path):
     for text in ("f0,f1\n1,2\n", "f0,label,f1,timestamp\n1,7,2,99\n"):
         features, rows = load_unlabelled(put(tmp_path / "table.csv", text))
         assert features.read(rows).tolist() == [[1, 2]]
-    with pytest.raises(InputError, match="no header"):
-        load_unlabelled(put(tmp_path / "table.csv", "0.5,2\n3,4\n"))
+    features, rows = load_unlabelled(put(tmp_path / "table.csv", "0.5,2\n3,4\n"))
+    assert features.read(rows).tolist() == [[0.5, 2], [3, 4]]

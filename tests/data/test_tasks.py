@@ -10,7 +10,7 @@ from tests.data.sample import put
 
 def table(folder, name, values):
     lines = [f"c{row % 2},{row}.5,{value},{9 - row}\n" for row, value in enumerate(values)]
-    return put(folder / "a.csv", f"label,x,{name},time\n" + "".join(lines))
+    return put(folder / "a.csv", f"label,x,{name},timestamp\n" + "".join(lines))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from data_pipelines.base.errors import BrokenImageError
 from data_pipelines.io.images import ImageFiles
 from ocl_jax.features import decoding
 from ocl_jax.features.extraction import Extractor
-from ocl_jax.features.feature_cache import FeatureCache, drop_features
+from ocl_jax.features.feature_cache import FeatureCache, drop_features, key_of
 from ocl_jax.memory.hashes import hash_bytes
 from ocl_jax.models.backbone import load_backbone
 from ocl_jax.models.preprocessing import Preprocessing
@@ -79,7 +79,7 @@ def test_each_file_is_read_once_and_cached_features_can_be_dropped(files, tmp_pa
     expected = backbone(plain(good, backbone.preprocessing))
 
     def cache():
-        return FeatureCache("c", backbone.fingerprint, backbone.width)
+        return FeatureCache("c", key_of(backbone.fingerprint, files.rendering), backbone.width)
 
     assert np.array_equal(cache().read(hashes[good]), expected)
     drop_features("c", hashes[:2])

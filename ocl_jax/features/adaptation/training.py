@@ -12,6 +12,8 @@ import jax
 import numpy as np
 from absl import logging
 
+from data_pipelines.base.rules import Rendering
+from data_pipelines.stream import Images
 from ocl_jax.distributed import hosts, interrupts
 from ocl_jax.distributed.progress import progress_bar
 from ocl_jax.features.adaptation import step
@@ -40,6 +42,7 @@ class Training:
         labels: Their class codes.
         settings: The config's section.
         seed: Decides the first tensors, the order and the crops.
+        rendering: How the photos became pixels.
     """
 
     backbone: NetworkBackbone
@@ -47,6 +50,7 @@ class Training:
     labels: np.ndarray
     settings: AdaptationSettings
     seed: int
+    rendering: Rendering = Images.rendering
 
     def __post_init__(self) -> None:
         self.steps = self.settings.steps_for(len(self.labels))
@@ -158,7 +162,7 @@ class Training:
     def _digest(self) -> str:
         """Identify all that decides the adapter."""
         settings = self.settings.rank, self.steps, self.settings.learning_rate
-        what = _RECIPE, self.backbone.fingerprint, settings, self.seed
+        what = _RECIPE, self.backbone.fingerprint, self.rendering, settings, self.seed
         photos = self.hashes.astype("<u8").tobytes() + self._codes.astype("<i4").tobytes()
         return hashlib.sha256(repr(what).encode() + photos).hexdigest()[:32]
 

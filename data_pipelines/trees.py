@@ -1,25 +1,38 @@
 """Files by their relative paths, whether they lie in a folder or in archives."""
 
 import abc
+import collections
+import contextlib
 import io
+import itertools
 import os
 import posixpath
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.io.archives import Member, PackedImages, list_members
-from data_pipelines.io.images import ImageFiles
+from data_pipelines.io.images import ImageFiles, is_image
 from data_pipelines.rows import natural_key, split_in_name
 from data_pipelines.stream import Images
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_OTHER_FILES = 50_000  # a search passes so many, beside ten for each row, before it gives up
+# Label Studio's eight hex digits. Those of a date, or of a longer id, are part of the name.
+UPLOAD_PREFIX = re.compile(r"(?<![^/])(?!(?:19|20)\d{6})[0-9a-f]{8}-(?![0-9a-f]{4}-)(?=[^/]+$)")
 
 
 def is_clutter(name: str) -> bool:
     """Return whether `name` is that of a hidden or a system file."""
     return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def printable(name: str) -> str:
+    """Return a file's `name` with the bytes that are no UTF-8 escaped."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def list_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -34,6 +47,22 @@ def list_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
             yield from (f"{entry.name}/{name}" for name in below)
         else:
             yield entry.name
+
+
+def images_by_name(root: Path, rows: int) -> dict[str, list[str]]:
+    """Return the images below `root` under their plain names, with the suffix and without."""
+    named = collections.defaultdict(list)
+    with contextlib.suppress(PermissionError):
+        for file in filter(is_image, itertools.islice(list_files(root), 10 * rows + _OTHER_FILES)):
+            name = plain_path(file.rpartition("/")[2])
+            named[name].append(file)
+            named[name.rpartition(".")[0]].append(file)
+    return named
+
+
+def plain_path(path: str) -> str:
+    """Return `path` with one spelling of each accent, and less what an upload has added."""
+    return UPLOAD_PREFIX.sub("", unicodedata.normalize("NFC", path))
 
 
 def _place(name: str) -> tuple[list[str | int], str]:

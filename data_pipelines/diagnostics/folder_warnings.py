@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from data_pipelines.base.errors import InputError
+from data_pipelines.diagnostics.non_samples import MASK, PICTURES
 from data_pipelines.options import DataOptions
-from data_pipelines.readers.trees import Folder, Tree
 from data_pipelines.rows import SPLIT_NAMES, TEST, TRAIN, distinct, split_in_name
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
+from data_pipelines.trees import Folder, Tree
 
 _TABLES = (".csv", ".tsv", ".parquet", ".jsonl", ".csv.gz")
 _OTHER_TABLES = (".xlsx", ".xls", ".json", ".txt", ".mat")
@@ -39,7 +40,7 @@ def of_classes(
     classes = [home[depth - 1] for home in folders]
     confirm = f"or confirm the folders as classes with --class_level={depth}."
     is_one = len(set(classes)) == 1
-    if options.path_column != "none":
+    if options.path_column != "none" and options.format != "folders":
         for name in _tables(files, _TABLES):
             if is_one or _gives_other_labels(tree, name, paths, classes, options):
                 return [
@@ -67,6 +68,9 @@ def of_classes(
             f"the tasks, {confirm}"
         ]
     names = sorted(set(classes))
+    if doubt := _no_class(names, folders, depth):
+        advice = table_advice(tree, files) or "Move it away or list the labels in a manifest."
+        return [f"{tree.path}: {doubt}, and would be a class. {advice[:-1]}, {confirm}"]
     splits = [SPLIT_NAMES.get(split_in_name(name)) for name in names]
     if TRAIN in splits and len({*splits} - {None}) > 1 and 2 * splits.count(None) <= len(names):
         advice = table_advice(tree, files) or "Put class folders inside them."
@@ -128,16 +132,31 @@ def table_advice(tree: Tree, files: list[str]) -> str:
 
 
 def _tables(files: list[str], suffixes: tuple[str, ...]) -> list[str]:
-    return [name for name in files if name.lower().endswith(suffixes) and name.count("/") < 2]
+    found = [name for name in files if name.lower().endswith(suffixes) and name.count("/") < 2]
+    return [name for name in found if not re.search("(?i)readme|licen[cs]e", name)]
 
 
 def _read_it(tree: Tree, name: str) -> str:
     flags = "name its columns with --path_column and --label_column"
     if not isinstance(tree, Folder):
         return f"To read them, unpack the archive and {flags}"
-    if not name.lower().endswith(_TABLES):
+    if not name.lower().endswith((*_TABLES, ".json")):
         return f"To read them, save them as CSV and {flags}"
     return f"To read them, use --data={tree.path / name} and {flags}"
+
+
+def _no_class(names: list[str], folders: list[list[str]], depth: int) -> str:
+    """Name a folder, among the classes' `names`, that is evidently something else."""
+    known = set(names)
+    for name in names:
+        if PICTURES.fullmatch(name):
+            return f"{name}/ is what an export calls its pictures, whatever their labels"
+        if (match := re.fullmatch(rf"(.+)[-_ ]{MASK}", name)) and match[1] in known:
+            return f"{name}/ seems to hold the masks of {match[1]}/"
+    inside = {(home[depth - 1], home[depth]) for home in folders if len(home) > depth}
+    counts = collections.Counter(outer for outer, inner in inside if outer != inner in known)
+    holders = [name for name, count in counts.items() if count >= max(2, len(names) / 2)]
+    return f"{holders[0]}/ holds folders named as the other classes are" if holders else ""
 
 
 def _are_numbered(names: list[str]) -> bool:
