@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -21,6 +22,7 @@ from data_pipelines.builders import MAX_BROKEN
 from data_pipelines.builders.shards import Shard, plan_shards
 from data_pipelines.load import load
 from data_pipelines.options import DEFAULTS, DataOptions
+from data_pipelines.readers import prepared
 from data_pipelines.readers.prepared import INDEX_FILE, INFO_FILE
 from data_pipelines.stream import Dataset, Images
 
@@ -69,14 +71,17 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         folder = Path(self.data_dir)
         if self._source is None or not (folder / INFO_FILE).exists():
             return
-        built_from = folder / _SOURCE_FILE
-        if not built_from.exists() or json.loads(built_from.read_text())["rows"] != _digest(
-            plan_shards(self._source)
-        ):
-            raise InputError(
-                f"{folder}: was built from other rows, labels or splits. "
-                "Delete it, or choose another name or --data_dir."
-            )
+        plan, path = plan_shards(self._source), folder / _SOURCE_FILE
+        built_from = json.loads(path.read_text()) if path.exists() else {}
+        if built_from.get("rows") != _digest(plan, "digest"):
+            cause = "other rows, labels or splits"
+        elif built_from.get("files") != _digest(plan, "stamp") and (name := _changed(plan, folder)):
+            cause = f"another image than {name} now is"
+        else:
+            return
+        raise InputError(
+            f"{folder}: was built from {cause}. Delete it, or choose another name or --data_dir."
+        )
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Shard]]:
         if self._source is None:
@@ -95,7 +100,8 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
             splits = [self._publish(name, shards, stage) for name, shards in plan.items()]
             self.info.set_splits(tfds.core.SplitDict([s for s in splits if s.shard_lengths]))
             _write_skipped(folder / SKIPPED_FILE, plan)
-            about = {"format": 1, "rows": _digest(plan), "notes": self._source.notes}
+            about = {"format": 1, "rows": _digest(plan, "digest"), "files": _digest(plan, "stamp")}
+            about["notes"] = self._source.notes
             (folder / _SOURCE_FILE).write_text(json.dumps(about, indent=2))
 
     def _post_download_and_prepare_hook(self) -> None:
@@ -170,9 +176,22 @@ def _features(source: Dataset) -> tfds.features.FeaturesDict:
     return tfds.features.FeaturesDict(features)
 
 
-def _digest(plan: dict[str, list[Shard]]) -> str:
-    digests = [shard.digest for shards in plan.values() for shard in shards]
+def _digest(plan: dict[str, list[Shard]], aspect: str) -> str:
+    digests = [getattr(shard, aspect) for shards in plan.values() for shard in shards]
     return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _changed(plan: dict[str, list[Shard]], folder: Path) -> str:
+    """Name the first image of `plan` that the dataset in `folder` does not hold as it is now."""
+    built = prepared.read(folder, DEFAULTS)
+    assert isinstance(built.inputs, Images)
+    examples = (example for shards in plan.values() for shard in shards for _, example in shard())
+    for row, example in itertools.zip_longest(range(len(built.labels.indices)), examples):
+        if example is None:
+            return built.inputs.names(np.array([row]))[0]
+        if row is None or example["image"].getvalue() != built.inputs.read(row):
+            return example["path"]
+    return ""
 
 
 def _write_skipped(path: Path, plan: dict[str, list[Shard]]) -> None:

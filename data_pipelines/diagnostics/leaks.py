@@ -71,10 +71,7 @@ def _are_copies(features: Features, tested: np.ndarray, taught: np.ndarray) -> n
     """
     step = max(1, _SAMPLE_VALUES // features.width)
     some = features.read(taught[evenly_spaced(len(taught), min(step, _SAMPLE_ROWS))])
-    kinds = 1 + np.count_nonzero(np.diff(np.sort(some, axis=0), axis=0), axis=0)
-    others = np.random.default_rng(0).permutation(some)
-    chance_by_column = np.maximum(1 / kinds, (some == others).mean(axis=0))
-    if chance_by_column.prod() * len(taught) > _CHANCE:
+    if _chance_of_equal_cells(some).prod() * len(taught) > _CHANCE:
         return np.zeros(len(tested), bool)
 
     def hashes(rows: np.ndarray) -> Iterator[int]:
@@ -84,6 +81,14 @@ def _are_copies(features: Features, tested: np.ndarray, taught: np.ndarray) -> n
     of_tested = np.fromiter(hashes(tested), np.int64)
     copied = set(of_tested.tolist()).intersection(hashes(taught))
     return np.isin(of_tested, list(copied))
+
+
+def _chance_of_equal_cells(rows: np.ndarray) -> np.ndarray:
+    """Estimate, for each column, how often two of the `rows` have the same value in it."""
+    ordered, place = np.sort(rows, axis=0), np.arange(len(rows))[:, None]
+    is_new = np.diff(ordered, axis=0, prepend=np.nan) != 0
+    equal_pairs = (place - np.maximum.accumulate(place * is_new, axis=0)).sum(axis=0)
+    return (equal_pairs + 1) / (place.sum() + 1)
 
 
 def describe_copies(count: int, example: str) -> str:

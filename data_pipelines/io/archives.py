@@ -1,5 +1,6 @@
 """Images read straight out of zip and tar files. Nothing is ever unpacked to disk."""
 
+import contextlib
 import os
 import struct
 import tarfile
@@ -144,21 +145,31 @@ class _Index:
 def list_members(path: Path) -> Iterator[tuple[str, Member]]:
     """Yield the name and the place of each file in the zip or tar file at `path`."""
     path = path.absolute()
+    if path.suffix.lower() == ".zip":
+        yield from zip_members(path)
+        return
+    with _reading(path), tarfile.open(path, "r:") as tar:
+        for entry in filter(tarfile.TarInfo.isfile, tar):
+            place = (entry.offset_data, entry.size, 0, _IN_TAR)
+            yield entry.name.removeprefix("./"), Member(path, *place)
+
+
+def zip_members(path: Path) -> Iterator[tuple[str, Member]]:
+    """Do `list_members` for a zip file, whatever its name."""
+    path = path.absolute()
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            # A member that would unpack past the limit is refused by its size, unread.
+            size = info.file_size if info.file_size > MAX_IMAGE_BYTES else info.compress_size
+            place = (info.header_offset, size, info.CRC, info.compress_type)
+            if not info.is_dir():
+                yield info.filename.removeprefix("./"), Member(path, *place)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                for info in archive.infolist():
-                    # A member that would unpack past the limit is refused by its size, unread.
-                    is_too_large = info.file_size > MAX_IMAGE_BYTES
-                    size = info.file_size if is_too_large else info.compress_size
-                    place = (info.header_offset, size, info.CRC, info.compress_type)
-                    if not info.is_dir():
-                        yield info.filename.removeprefix("./"), Member(path, *place)
-        else:
-            with tarfile.open(path, "r:") as tar:
-                for entry in filter(tarfile.TarInfo.isfile, tar):
-                    place = (entry.offset_data, entry.size, 0, _IN_TAR)
-                    yield entry.name.removeprefix("./"), Member(path, *place)
+        yield
     except (OSError, zipfile.BadZipFile, tarfile.TarError) as error:
         raise InputError(
             f"{path}: the archive is damaged or incomplete ({error}). Download it again."

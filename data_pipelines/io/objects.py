@@ -44,14 +44,21 @@ def listing(url: str) -> dict[str, ObjectInfo]:
     """Return, by name, what lies directly in the folder `url`."""
     with contextlib.suppress(FileNotFoundError), _store(url, may_be_absent=True) as store:
         found = store.ls(url, detail=True)
-        return {info["name"].rpartition("/")[2]: ObjectInfo.of(info) for info in found}
+        entries = {info["name"].rpartition("/")[2]: ObjectInfo.of(info) for info in found}
+        entries.pop("", None)  # a console makes a folder as an empty object with its name
+        return entries
     return {}
 
 
 def read(url: str, stop: int | None = None) -> bytes:
     """Return the object at `url`, up to the byte `stop`; or raise FileNotFoundError."""
     with _store(url, may_be_absent=True) as store:
-        return store.cat_file(url, end=stop)
+        try:
+            return store.cat_file(url, end=stop)
+        except Exception as error:  # a store refuses every range of an empty object
+            if isinstance(error, FileNotFoundError) or not stop or store.size(url):
+                raise
+            return b""
 
 
 def write(url: str, data: bytes, exclusive: bool = False) -> None:

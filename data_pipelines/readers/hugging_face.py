@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipelines.base.errors import BrokenImageError, InputError
+from data_pipelines.io.archives import PackedImages, zip_members
 from data_pipelines.io.images import EncodedImages, ImageFiles, file_stamp
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import manifests, record_files, table_files
@@ -40,8 +41,8 @@ def read_named(source: str, options: DataOptions, labelled: bool) -> Rows:
         splits = library.load_dataset(name, config or None, cache_dir=options.data_dir or None)
     except Exception as error:  # it raises many kinds
         raise InputError(
-            f"{source}: `datasets` cannot load it ({error}). Check the name, which is "
-            "hf:OWNER/NAME or hf:OWNER/NAME:CONFIG; or download it, and name its folder."
+            f"{source}: `datasets` cannot load it ({error.__cause__ or error}). Check the name, "
+            "which is hf:OWNER/NAME or hf:OWNER/NAME:CONFIG; or download it, and name its folder."
         ) from None
     rows = _read_splits(Path(source), splits, options, labelled)
     return dataclasses.replace(rows, flags=(*rows.flags, "data_dir"))
@@ -197,6 +198,7 @@ class _Images(EncodedImages):
         self._source, self._shards = source, shards
         self._starts = list(itertools.accumulate((len(s.table) for s in shards), initial=0))
         self._reader = functools.lru_cache(_OPEN_SHARDS)(lambda shard: shards[shard].open())
+        self._members = functools.lru_cache(_OPEN_SHARDS)(lambda path: dict(zip_members(path)))
         self._lock = threading.Lock()
 
     def _locate(self, row: int) -> tuple[int, int]:
@@ -218,6 +220,8 @@ class _Images(EncodedImages):
             name = self.names(np.array([row]))[0]
             raise BrokenImageError(f"{name}: the file is damaged ({error})") from None
         if isinstance(cell, dict) and not cell["bytes"] and cell.get("path"):
+            if packed := re.fullmatch(r"zip://(.+)::(.+)", cell["path"]):
+                return PackedImages([packed[1]], self._members(Path(packed[2]))).read(0)
             return ImageFiles([cell["path"]], self._source).read(0)
         return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
 

@@ -22,6 +22,7 @@ from ocl_jax.learners.knn.hybrid.learner import Hybrid
 from ocl_jax.models.adapters import Adapter
 from ocl_jax.models.backbone import Backbone, NetworkBackbone
 from ocl_jax.models.pretrained import lasting_name
+from ocl_jax.models.weight_files import UseConfigs
 from ocl_jax.workdir.setup import Resolved, Setup, backbone_of
 from ocl_jax.workdir.workdir import Workdir
 
@@ -185,7 +186,8 @@ def _new_encoder(config: ConfigDict, features: Features | None, descent: Descent
         )
         return Encoder(Setup(settings, {}, resolved), Embedder(features.width))
 
-    name, with_configs = config.backbone, True
+    with_configs: UseConfigs = True
+    name = config.backbone
     if descent and descent.shares_weights:
         name, with_configs = descent.encoder.backbone_source()
     backbone = backbone_of({**settings, "backbone": name}, config.precision, with_configs)
@@ -195,8 +197,8 @@ def _new_encoder(config: ConfigDict, features: Features | None, descent: Descent
     resolved = dataclasses.replace(
         resolved.with_backbone(name, backbone), adapter=adapter.digest if adapter else None
     )
-    if not with_configs:
-        resolved = dataclasses.replace(resolved, backbone_configs=False)
+    if with_configs is not True:
+        resolved = dataclasses.replace(resolved, backbone_configs=with_configs)
     encoder = Encoder(Setup(settings, {}, resolved), Embedder(backbone.width), adapter)
     encoder.backbone = encoder.with_own_adapter(backbone)  # so that it is not loaded twice
     return encoder

@@ -22,6 +22,7 @@ from ocl_jax.memory.hashes import hash_rows
 from ocl_jax.models import pretrained
 from ocl_jax.models.adapters import Adapter
 from ocl_jax.models.backbone import Backbone, NetworkBackbone
+from ocl_jax.models.weight_files import UseConfigs
 from ocl_jax.storage import files, layout
 from ocl_jax.storage.plain import State
 from ocl_jax.workdir.setup import Setup, backbone_of
@@ -204,7 +205,7 @@ class Encoder:
         embeddings = checked_features(self.embedder(rows), self.embedder.width)
         return Encoded(embeddings, hash_rows(rows), [])
 
-    def backbone_source(self) -> tuple[str, bool]:
+    def backbone_source(self) -> tuple[str, UseConfigs]:
         """Return the name to load the backbone by, and whether to use its configs."""
         name = self.setup.config["backbone"]
         if copy := self.own_weights():
@@ -213,7 +214,7 @@ class Encoder:
             name = str(_moved_with(self._workdir, Path(name)))
         return name, self.setup.began_with_configs()
 
-    def _checked_backbone(self, name: str, with_configs: bool) -> Backbone:
+    def _checked_backbone(self, name: str, with_configs: UseConfigs) -> Backbone:
         config = {**self.setup.config, "backbone": name}
         backbone = backbone_of(config, self.setup.resolved.precision, with_configs)
         if backbone.fingerprint != self.setup.resolved.backbone:

@@ -24,6 +24,7 @@ from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import PIXEL_BACKBONES, PathOrName, Pretrained, load_pretrained
 from ocl_jax.models.products import cpu_has_bfloat16
 from ocl_jax.models.state_dict import Variables
+from ocl_jax.models.weight_files import UseConfigs
 
 _EVERYWHERE, _BY_IMAGE = PartitionSpec(), PartitionSpec("images")
 _DTYPES = {"float32": np.float32, "bfloat16": jnp.bfloat16, "half": np.float16}
@@ -79,7 +80,7 @@ def load_backbone(
     crop: str = "auto",
     normalise: bool = True,
     precision: str = "auto",
-    with_configs: bool = True,
+    with_configs: UseConfigs = True,
 ) -> Backbone:
     """Load a backbone. 0 and "" stand for the weights' own settings.
 

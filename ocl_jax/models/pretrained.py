@@ -14,6 +14,7 @@ from ocl_jax.models.preprocessing import FILTERS, Preprocessing
 from ocl_jax.models.resnet import ResNet, ResNet18, ResNet50
 from ocl_jax.models.state_dict import UnsupportedError, Variables, renamed
 from ocl_jax.models.towers import CLIP, SigLIP
+from ocl_jax.models.weight_files import UseConfigs
 
 PathOrName = str | os.PathLike[str]
 
@@ -71,7 +72,7 @@ class Pretrained:
     preprocessing: Preprocessing
 
 
-def load_pretrained(name: PathOrName, with_configs: bool = True) -> Pretrained:
+def load_pretrained(name: PathOrName, with_configs: UseConfigs = True) -> Pretrained:
     """Load a network by short name, hub name, file or folder; its tensors tell what it is.
 
     Without `with_configs`, the preprocessing that its files state is ignored. That is for a work
@@ -81,7 +82,7 @@ def load_pretrained(name: PathOrName, with_configs: bool = True) -> Pretrained:
     return _convert(name, _read(name, with_configs))
 
 
-def copy_weights(name: PathOrName, folder: PathOrName, with_configs: bool = True) -> None:
+def copy_weights(name: PathOrName, folder: PathOrName, with_configs: UseConfigs = True) -> None:
     """Write the network `name` to `folder`, whose path then loads it with the same fingerprint.
 
     The copy needs no network and no hub cache. A text tower is left out.
@@ -94,7 +95,7 @@ def copy_weights(name: PathOrName, folder: PathOrName, with_configs: bool = True
     weight_files.write(Path(folder), weight_files.WeightFiles(files.tensors, config, processor))
 
 
-def describe(name: str, with_configs: bool = True) -> tuple[FeatureNetwork, Preprocessing]:
+def describe(name: str, with_configs: UseConfigs = True) -> tuple[FeatureNetwork, Preprocessing]:
     """Return a backbone's network and preprocessing, reading its weights only if it must."""
     entry = CATALOGUE.get(name)
     if entry and entry.resnet:
@@ -125,12 +126,11 @@ def has_configs(name: str) -> bool:
     return not needs_configs(name) or weight_files.cache_states_preprocessing(name)
 
 
-def _read(name: str, with_configs: bool) -> weight_files.WeightFiles:
+def _read(name: str, with_configs: UseConfigs) -> weight_files.WeightFiles:
     path = _locate(name)
     if with_configs and not has_configs(name):
         weight_files.fetch_configs(name, path)
-    files = weight_files.read(path)
-    return files if with_configs else files.without_preprocessing()
+    return weight_files.read(path, with_configs)
 
 
 def _convert(name: str, files: weight_files.WeightFiles) -> Pretrained:
@@ -192,15 +192,27 @@ def _stated_preprocessing(files: weight_files.WeightFiles) -> Preprocessing | No
             resize = int(resolution / processor["crop_pct"])
         elif isinstance(processor["size"], int) or "height" in processor["size"]:
             crop = "whole"
+        mean, std = _mean_and_std(processor)
         return Preprocessing(
             resolution=resolution,
             resize=resize,
             filter=FILTERS[processor.get("resample", 2)],
             crop=crop,
-            mean=tuple(processor["image_mean"]),
-            std=tuple(processor["image_std"]),
+            mean=mean,
+            std=std,
         )
     return None
+
+
+def _mean_and_std(processor: dict[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return what normalises pixels / 255 as `processor` rescales and normalises the pixels."""
+    mean, std = (0.0,) * 3, (1.0,) * 3
+    if processor.get("do_normalize", True):
+        mean, std = tuple(processor["image_mean"]), tuple(processor["image_std"])
+    gain = 255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", 1) else 1)
+    if math.isclose(gain, 1, rel_tol=1e-6):
+        return mean, std
+    return tuple(each / gain for each in mean), tuple(each / gain for each in std)
 
 
 def _as_processor(preprocessing: Preprocessing) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import shutil
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,6 +24,10 @@ _WHOLE_NAMES = ("model.safetensors", "pytorch_model.bin")
 _WEIGHT_NAMES = (*_WHOLE_NAMES, *(name + _INDEX for name in _WHOLE_NAMES))
 _TEXT_TOWER = "text_model."  # over half of SigLIP's file, and never used
 _CONFIG_NAMES = ("config.json", "preprocessor_config.json")
+_PROCESSOR = "processor_config.json"  # in which transformers 5 nests the image's, which then wins
+# Whether the preprocessing that the files state is used. A work directory from before format 3
+# goes on without `_PROCESSOR`, and without the keys that turn scaling off.
+UseConfigs = bool | Literal["before_3"]
 SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
@@ -35,18 +39,13 @@ class WeightFiles:
     config: dict[str, Any]
     preprocessor: dict[str, Any]
 
-    def without_preprocessing(self) -> "WeightFiles":
-        """Return the same weights, without the file that states their preprocessing."""
-        is_timms = "pretrained_cfg" in self.config
-        return WeightFiles(self.tensors, {} if is_timms else self.config, {})
-
 
 def is_hub_name(name: str) -> bool:
     """Return whether `name` has the form OWNER/MODEL."""
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(SUFFIXES)
 
 
-def read(path: Path) -> WeightFiles:
+def read(path: Path, with_configs: UseConfigs = True) -> WeightFiles:
     """Read a weights file, an index of shards, or the one that a folder holds, with its configs."""
     if path.is_dir():
         path = _weights_in(path)
@@ -59,8 +58,7 @@ def read(path: Path) -> WeightFiles:
                 f"{shard}: cannot be read as weights ({error}). "
                 "Give a whole .safetensors file or PyTorch state dict."
             ) from error
-    config, preprocessor = _read_configs(path.parent)
-    return WeightFiles(tensors, config, preprocessor)
+    return WeightFiles(tensors, *_read_configs(path.parent, with_configs))
 
 
 def write(folder: Path, content: WeightFiles) -> None:
@@ -79,7 +77,8 @@ def fetch(repository: str) -> Path:
     if cached := _in_hub_cache(repository):
         return cached
     try:
-        _download(repository, _CONFIG_NAMES)  # first, so that cached weights always have them
+        # First, so that cached weights always have them.
+        _download(repository, [*_CONFIG_NAMES, _PROCESSOR])
         for name in _WEIGHT_NAMES:
             path = _download(repository, [name]) / name
             if path.exists():
@@ -114,7 +113,7 @@ def cache_states_preprocessing(repository: str) -> bool:
 def fetch_configs(repository: str, weights: Path) -> None:
     """Download the configs that belong beside cached `weights`. If that fails, only warn."""
     try:
-        _download(repository, _CONFIG_NAMES, revision=weights.parent.name)
+        _download(repository, [*_CONFIG_NAMES, _PROCESSOR], revision=weights.parent.name)
     except Exception as error:
         _log.warning("%s: its configs cannot be downloaded (%s).", repository, _cause(error))
 
@@ -160,7 +159,7 @@ def _download(repository: str, names: Sequence[str], **options: str) -> Path:
 
 
 def _cause(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def _weights_in(folder: Path) -> Path:
@@ -199,8 +198,14 @@ def _read_tensors(path: Path) -> Tensors:
         return {name: file.get_tensor(name) for name in names if not name.startswith(_TEXT_TOWER)}
 
 
-def _read_configs(folder: Path) -> list[dict[str, Any]]:
-    return [_read_json(folder / name) for name in _CONFIG_NAMES]
+def _read_configs(folder: Path, use: UseConfigs = True) -> tuple[dict[str, Any], dict[str, Any]]:
+    config, preprocessor = (_read_json(folder / name) for name in _CONFIG_NAMES)
+    if not use:
+        return {} if "pretrained_cfg" in config else config, {}  # timm's states the preprocessing
+    if use == "before_3":
+        unread = ("do_normalize", "do_rescale", "rescale_factor")
+        return config, {key: value for key, value in preprocessor.items() if key not in unread}
+    return config, _read_json(folder / _PROCESSOR).get("image_processor") or preprocessor
 
 
 def _read_json(path: Path) -> dict[str, Any]:

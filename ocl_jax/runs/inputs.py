@@ -25,6 +25,7 @@ from ocl_jax.features.streams import Load, RowStream, feature_loader, picture_lo
 from ocl_jax.learners.base import Learner
 from ocl_jax.models.backbone import Backbone, NetworkBackbone, load_backbone
 from ocl_jax.models.pretrained import local_weights
+from ocl_jax.models.weight_files import UseConfigs
 from ocl_jax.runs import plan
 from ocl_jax.storage import files
 from ocl_jax.workdir.journal import RunProgress
@@ -100,7 +101,7 @@ class Inputs:
 
 
 def choose_backbone(
-    config: ConfigDict, dataset: Dataset, learner: Learner, precision: str, with_configs: bool
+    config: ConfigDict, dataset: Dataset, learner: Learner, precision: str, with_configs: UseConfigs
 ) -> Backbone | None:
     """Return what the images of `dataset` go through for `learner`; None if it holds features."""
     takes_images = learner.inputs == "images"
@@ -136,7 +137,7 @@ def picture_preparation(
     """Return what turns a picture into the input of a `learner` of images."""
     if learner.preprocessing:
         return learner.preprocessing
-    return backbone_of(config, "float32", bool(resolved.backbone_configs)).preprocessing
+    return backbone_of(config, "float32", resolved.backbone_configs or False).preprocessing
 
 
 def trained_backbone(name: str, learner: Learner) -> str | None:

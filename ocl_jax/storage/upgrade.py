@@ -319,6 +319,7 @@ def _setup_to_3(setup: Data) -> Data:
         "arguments": {},
         "migrated_from": None,
     } | setup["resolved"]
+    resolved["backbone_configs"] = resolved["backbone_configs"] and "before_3"
     resolved["split"] = "none" if _streamed_every_shard(setup) else config["dataset"]["split"]
     # Both kinds of digest were taken by rules that are gone, so neither can be compared.
     if resolved["source"]:

@@ -8,6 +8,7 @@ from typing import Any
 from data_pipelines.base.rules import Rendering
 from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone, load_backbone
+from ocl_jax.models.weight_files import UseConfigs
 from ocl_jax.storage import files, upgrade
 
 
@@ -52,7 +53,7 @@ class Resolved:
     precision: str = "float32"
     adapter: str | None = None
     trained_backbone: str | None = None
-    backbone_configs: bool | None = True
+    backbone_configs: UseConfigs | None = True
     source: str | None = None
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     migrated_from: str | None = None
@@ -106,21 +107,23 @@ class Setup:
     def write(self, path: Path) -> None:
         files.write_json(path, dataclasses.asdict(self))
 
-    def began_with_configs(self) -> bool:
+    def began_with_configs(self) -> UseConfigs:
         """Tell whether the backbone's stated preprocessing was used, as it must be from now on."""
         name = self.config["backbone"]
         if self.resolved.backbone_configs is not None:
             return self.resolved.backbone_configs
         if not pretrained.needs_configs(name):
-            return True
+            return "before_3"
         if not pretrained.has_configs(name):
             return False
         # They are here now, but may have come since. The fingerprint tells.
         without = backbone_of(self.config, self.resolved.precision, with_configs=False)
-        return without.fingerprint != self.resolved.backbone
+        return "before_3" if without.fingerprint != self.resolved.backbone else False
 
 
-def backbone_of(config: Mapping[str, Any], precision: str, with_configs: bool = True) -> Backbone:
+def backbone_of(
+    config: Mapping[str, Any], precision: str, with_configs: UseConfigs = True
+) -> Backbone:
     """Load the backbone that `config` names. The other arguments are those of `load_backbone`."""
     return load_backbone(
         config["backbone"],

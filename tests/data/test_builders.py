@@ -112,6 +112,13 @@ def test_broken_images_are_skipped_listed_and_limited(manifest, photos, options)
 def test_a_changed_source_is_not_taken_for_built(manifest, options):
     folder = build("manifest", str(manifest), options.data_dir)
     assert build("manifest", str(manifest), options.data_dir) == folder
+    photo = manifest.parent / sample.STREAM[50].path
+    photo.write_bytes(was := photo.read_bytes())  # as after a copy
+    assert build("manifest", str(manifest), options.data_dir) == folder
+    photo.write_bytes(sample.picture(1000))
+    with pytest.raises(InputError, match=f"another image than {sample.STREAM[50].path}"):
+        build("manifest", str(manifest), options.data_dir)
+    photo.write_bytes(was)
     manifest.write_text(manifest.read_text().replace(",712,", ",711,"))
     with pytest.raises(InputError, match="built from other rows"):
         build("manifest", str(manifest), options.data_dir)

@@ -1,6 +1,9 @@
 """What the commands make of the readers' warnings and of columns' names."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -45,3 +48,10 @@ def test_columns_are_matched_by_name_and_every_command_has_the_same_warnings(com
     del setup["resolved"]["feature_names"]  # as the first release left it
     put(tmp_path / "run/config.json", json.dumps(setup))
     assert predicted() == ["c2", "new", "c1"]
+
+
+def test_inspect_prints_an_accent_whatever_the_locale(tmp_path):
+    path = put(tmp_path / "a.csv", "label,x\nMöwe,1\n")
+    line = [sys.executable, "-m", "ocl_jax.cli.main", "inspect", f"--data={path}"]
+    output = subprocess.check_output(line, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "Möwe".encode() in output

@@ -147,6 +147,28 @@ def test_hugging_face(tmp_path, monkeypatch):
         load("hf:owner/name")
 
 
+def test_hugging_face_images_that_stay_in_a_zip(tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    for n, (_, data) in enumerate(PHOTOS):
+        put(tmp_path / f"loose/{n}.jpg", data)
+    rows = (f"{n}.jpg,{label}" for n, (label, _) in enumerate(PHOTOS))
+    put(tmp_path / "loose/metadata.csv", "\n".join(["file_name,label", *rows]))
+    shutil.make_archive(tmp_path / "repo/train", "zip", tmp_path / "loose")
+    dataset = read(f"hf:{tmp_path / 'repo'}", data_dir=str(tmp_path / "cache"))
+    assert sorted(contents(dataset)["train"]) == sorted(PHOTOS)
+
+
+def test_img2dataset_shards_are_read_and_not_their_metadata(tmp_path):
+    files = {}
+    for key, (label, data) in enumerate(PHOTOS):
+        files |= {f"{key}.jpg": data, f"{key}.json": b'{"label": "%s"}' % label.encode()}
+    pack(tmp_path / "00000.tar", files)
+    about = {"label": [label for label, _ in PHOTOS], "width": [16] * 12, "height": [12] * 12}
+    parquet.write_table(pa.table(about), tmp_path / "00000.parquet")
+    assert contents(read(tmp_path))["train"] == PHOTOS
+
+
 def pack(path, files, mode="w"):
     with tarfile.open(path, mode) as archive:
         for name, data in files.items():

@@ -82,6 +82,38 @@ def test_preprocessing_comes_from_the_configs(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, lambda x: (x / 255 - 0.5) / 0.25),
+        ({"do_normalize": False}, lambda x: x / 255),
+        ({"rescale_factor": 1 / 127.5}, lambda x: (x / 127.5 - 0.5) / 0.25),
+        ({"do_rescale": False, "do_normalize": False}, lambda x: x),
+    ],
+)
+def test_a_processor_as_transformers_5_saves_it(keys, expected, tmp_path):
+    write_case("transformers_siglip", tmp_path)
+    processor = {"size": 384, "image_mean": [0.5] * 3, "image_std": [0.25] * 3, **keys}
+    (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": processor}))
+    copy_weights(tmp_path, tmp_path / "copy")
+    found, pixels = load_pretrained(tmp_path / "copy").preprocessing, np.array([0, 100, 255])
+    assert found.resolution == 384
+    np.testing.assert_allclose(found.normalise(pixels), expected(pixels), rtol=1e-5)
+
+    assert load_pretrained(tmp_path, "before_3").preprocessing.resolution == 224
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    assert load_pretrained(tmp_path, "before_3").preprocessing.std == (0.25,) * 3
+
+
+def test_a_gated_models_error_is_whole(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError("401 Client Error.\n\nCannot access gated repo.\nPlease log in.")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    with pytest.raises(InputError, match=r"gated repo\. Please log in"):
+        load_pretrained("some/gated-model")
+
+
+@pytest.mark.parametrize(
     ("name", "size", "default", "own"),
     [
         ("transformers_vit", 12, "centre", "whole"),

@@ -93,3 +93,11 @@ def test_no_image_is_embedded_again_on_a_new_machine(bucket, cli, manifest, monk
     monkeypatch.delattr(Extractor, "_features")
     cli(f"{extract} --out=second.npz")
     assert features_of("second.npz") == features_of("first.npz")
+
+
+def test_an_empty_image_is_skipped_and_an_empty_folder_is_filled(bucket, cli, manifest, server):
+    server.pipe_file(f"{bucket.url}/data/images/é 3.png", b"")
+    name, _, key = bucket.url.removeprefix("s3://").partition("/")
+    server.call_s3("put_object", Bucket=name, Key=f"{key}/out/".lstrip("/"))  # as the console does
+    done = cli(f"extract --data={manifest} {PIXELS} --max_broken=0.1 --out={bucket.url}/out")
+    assert "Skipped 1" in done.err and len(features_of(f"{bucket.url}/out")) == 11

@@ -20,6 +20,7 @@ from ocl_jax.models.preprocessing import Preprocessing
 from ocl_jax.models.pretrained import PIXEL_BACKBONES, describe, load_pretrained
 from ocl_jax.models.resnet import ResNet, SmallResNet
 from ocl_jax.models.vit import ViT
+from ocl_jax.models.weight_files import UseConfigs
 
 _SMALL_IMAGES = Preprocessing(32, 32, "bilinear", mean=(0.5,) * 3, std=(0.25,) * 3)
 _load = functools.lru_cache(maxsize=1)(load_pretrained)
@@ -40,7 +41,7 @@ class Architecture:
         resolution: int = 0,
         preprocessing: Mapping[str, Any] | None = None,
         data_kind: str = "features",
-        backbone_configs: bool = True,
+        backbone_configs: UseConfigs = True,
     ) -> "Architecture":
         """Return what the config's keys of these names describe, for "features" or "images"."""
         on_cpu = jax.default_backend() == "cpu"
@@ -95,7 +96,7 @@ def _initialise(body: FeatureNetwork, x: jax.ShapeDtypeStruct, key: jax.Array) -
     return body.init(key, jnp.zeros(x.shape, x.dtype))
 
 
-def _trainable(backbone: str, with_configs: bool) -> tuple[FeatureNetwork, Preprocessing]:
+def _trainable(backbone: str, with_configs: UseConfigs) -> tuple[FeatureNetwork, Preprocessing]:
     if backbone not in PIXEL_BACKBONES:
         body, pictures = describe(backbone, with_configs)
         if isinstance(body, ResNet | ViT):
