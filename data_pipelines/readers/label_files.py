@@ -30,8 +30,9 @@ def joined(table: Table, path: Path, options: DataOptions) -> Table:
     with open_text(path, options.encoding) as file:
         lines = [line for line in (each.strip("\ufeff \t\r\n") for each in file) if line]
     if lines and not re.search(r'[,;\t"]', lines[0]):  # one column, which may have no header
-        has_header = lines[0] not in lines[1:] or (lines[0], table.header[0]) == ("0", "0")
-        labels = pa.chunked_array([lines[has_header and len(lines) > len(table) :]], pa.string())
+        is_odd = lines[0] not in lines[1:] or lines[0] == table.header[0] == "0"  # as in pandas
+        has_header = columns.role_of(lines[0]) == "label" or (is_odd and len(lines) > len(table))
+        labels = pa.chunked_array([lines[has_header:]], pa.string())
         keys = []
     else:
         other = columns.read_table(path, options)

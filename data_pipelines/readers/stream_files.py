@@ -49,8 +49,8 @@ def _read_arff(path: Path, options: DataOptions, labelled: bool) -> Rows:
         records, about = arff.loadarff(io.StringIO(re.sub(r",[ \t]+", ",", lines)))
     except Exception as error:  # SciPy raises many kinds
         raise InputError(
-            f"{path}: cannot be read as ARFF ({error or 'it has no @data'}). Give every row a "
-            "value for each attribute, none of them a string; or save it as CSV."
+            f"{path}: cannot be read as ARFF ({str(error) or 'it has no @data'}). Give every row "
+            "a value for each attribute, none of them a string; or save it as CSV."
         ) from None
     cells = {}
     for name in about.names():

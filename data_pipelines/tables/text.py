@@ -181,8 +181,8 @@ def _is_data(row: list[str], below: list[str], delimiter: str) -> bool:
         return False
     is_number = looks_numeric(pa.chunked_array([cells]))
     later = {word for _, record in _records(below, delimiter) for word in " ".join(record).split()}
-    words = np.array(cells)[~is_number]
-    return 2 * len(words) < len(cells) and later.issuperset(words)
+    words = set(np.array(cells)[~is_number]) - {"nan", "NaN", "NA", "?"}
+    return bool(2 * is_number.sum() > len(cells)) and later >= words
 
 
 def _parse(
