@@ -29,7 +29,7 @@ from data_pipelines.readers import (
 from data_pipelines.readers.in_memory import InMemory, Source
 from data_pipelines.rows import Labels, Rows
 from data_pipelines.stream import Images
-from data_pipelines.trees import Archives, Folder
+from data_pipelines.trees import Archives, Folder, list_files
 
 _STRAY_IMAGES = 5  # fewer, in one folder, only illustrate a dataset that is packed beside them
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
@@ -106,12 +106,13 @@ def _accounted_for(given: _Input, rows: Rows, paths: list[Path], format: str) ->
     is_all_its_own = given.path in paths  # as a published layout defines what lies in it
     if given.file() or (is_all_its_own and isinstance(rows.inputs, Images)):
         return rows
-    pictures = [name for name in given.files if is_image(name)]
+    files = list(list_files(given.path, in_order=False))  # sorting them would take longer
+    pictures = [name for name in files if is_image(name)]
     used = set()
     if isinstance(rows.inputs, ImageFiles):
         used = rows.inputs.among(given.path, pictures)
     read = used | {path.relative_to(given.path).as_posix() for path in paths}
-    unused = [name for name in (pictures if is_all_its_own else given.files) if name not in read]
+    unused = sorted(name for name in (pictures if is_all_its_own else files) if name not in read)
     remedy = (
         f"Read class folders with --format=folders, name a subfolder as --data, or confirm with "
         f"--format={format}."

@@ -35,15 +35,14 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def list_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Yield the paths below `folder` in natural order. Links are followed, but not in circles."""
+def list_files(folder: Path, in_order: bool = True, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Yield the paths below `folder`, `in_order` of their numbers. Links never lead in circles."""
     if (real := folder.resolve()) in above:
         return
-    for entry in sorted(os.scandir(folder), key=lambda entry: _place(entry.name)):
-        if is_clutter(entry.name):
-            continue
+    entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
+    for entry in sorted(entries, key=lambda entry: _place(entry.name)) if in_order else entries:
         if entry.is_dir():
-            below = list_files(Path(entry.path), (*above, real))
+            below = list_files(Path(entry.path), in_order, (*above, real))
             yield from (f"{entry.name}/{name}" for name in below)
         else:
             yield entry.name
