@@ -107,7 +107,11 @@ def _si_blurry(
     options: DataOptions,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Moon et al. 2023: tasks of random sizes, between which the blurry classes swap samples."""
+    """Moon et al. 2023: tasks of random sizes, between which the blurry classes swap samples.
+
+    The authors' code cuts the disjoint and the blurry classes apart, and rounds their numbers down
+    to multiples of the tasks. Here all are cut together, and the dealt samples are drawn uniformly.
+    """
     cuts = np.sort(rng.permutation(np.arange(1, len(sequence)))[: steps - 1])
     tasks = _tasks_of_classes(dataset, sequence, np.diff([0, *cuts, len(sequence)]).tolist())
     blurry = rng.permutation(sequence)[round(options.disjoint_share * len(sequence)) :]

@@ -4,6 +4,10 @@
 
 IMAGENET holds train/ and val/, each with one folder a class. Add --dry_run, and leave out the
 data, to print the nominal updates and memory.
+
+The nominal formulas charge a balancing stage at the size of the whole step, BiC's second stage
+nothing, and images at 224 px where a run holds 256. The milestones of `offline`, `wa` and `der` are
+not checked against a source.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,12 @@
     ocl-jax compare --config=experiments/imperfect_labels.py:delay --data=grocery/stream.csv \\
         --workdir=runs/delay
 
-`:label_share` and `:label_noise` are the others. docs/results.md shows the result.
+`:label_share` and `:label_noise` are the others. Online accuracy on grocery, in percent:
+
+            none   delay 10   delay 1,000   share 0.1   noise 0.2   noise 0.5
+    ACM     57.1       54.8          26.5        26.5        50.0        40.2
+    SLDA    56.9       55.2          28.7        25.7        50.4        38.3
+    Blind   38.2        3.4           1.4         6.4        30.6        19.4
 """
 
 from ml_collections import ConfigDict

@@ -1,5 +1,14 @@
 """Methods on frozen features as pure functions, for use under `jit`, `vmap` and `lax.scan`.
 
+The built-in ones have these limits:
+
+- A run predicts through their `step`. So to change `predict` or `update`, make a new `Method`.
+- Their sums are float64, which JAX would round. So read a state with `np.asarray`, and turn a
+  stored one into JAX arrays inside `with jax.enable_x64():`.
+- Real-valued settings may be traced, but not `width` or `period`. `jax.grad` does not pass.
+- `step` takes memory in the square of its rows, so give it a few hundred.
+- A row whose label is out of range is skipped.
+
 Examples:
     >>> import jax, jax.numpy as jnp
     >>> method = slda(dim=2, classes=3)

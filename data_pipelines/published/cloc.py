@@ -1,4 +1,7 @@
-"""CLOC's original release: .torchSave lists, and a CSV file for the test split."""
+"""CLOC's original release: .torchSave lists, and a CSV file for the test split.
+
+Its times are kept as they are, because their origin is not documented.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,8 @@
-"""CGLM rebuilt from Google Landmarks v2 and a table of times, by the recipe of the ACM paper."""
+"""CGLM rebuilt from Google Landmarks v2 and a table of times, by the recipe of the ACM paper.
+
+That is the clean subset, less images without a time, less classes under 25 images, sorted by time
+and split. The distributed order cannot be regenerated.
+"""
 
 from pathlib import Path
 

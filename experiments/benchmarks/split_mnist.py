@@ -4,6 +4,10 @@
 
 The digits come in five pairs, and one head is tested on all 10,000 test digits. Methods with no
 published figure are compared with ER on an imbalanced split. FOLDER holds MNIST.
+
+`hal` uses a reservoir here, as Mammoth's does; with our default ring it reaches 82.9. `mir` has
+twice the published learning rate, because our loss is half of theirs. `gdumb`'s authors use batch
+normalisation, and report the best of all epochs, where this reports the last.
 """
 
 from collections.abc import Mapping, Sequence

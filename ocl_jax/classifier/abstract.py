@@ -2,6 +2,8 @@
 
 That distance differs with the weights, the resolution and what is taught, so it is measured. Shapes
 of all sizes that hide each other have the statistics of photos (Lee, Mumford and Huang 2001).
+
+SigLIP puts them farther out than any photo, and so misses more new things.
 """
 
 import numpy as np

@@ -1,4 +1,9 @@
-"""Holds an approximate index to an agreement target by moving its search width."""
+"""Holds an approximate index to an agreement target by moving its search width.
+
+At the end of each block, 1 in 32 of its samples is checked; past a million samples, fewer. One
+whose nearest sample has another label is searched again wider, and is a miss if that finds its own.
+Misses widen the search and other checks narrow it, within bounds that grow with k.
+"""
 
 import dataclasses
 

@@ -2,6 +2,8 @@
 
 A transformer takes LoRA (Hu et al. 2022): `down @ up` is added to the query, value and output
 kernels of each attention. A ResNet takes a `shift` of the scale and bias of each batch norm.
+
+A ResNet's batch statistics stay as they are. LoRA on its convolutions was as accurate, and slower.
 """
 
 import dataclasses

@@ -91,7 +91,10 @@ class Preprocessing:
         return (pixels.astype(np.float32) - 255 * np.array(self.mean, np.float32)) * scale
 
     def _central_span(self, side: int, short_side: int) -> tuple[float, float]:
-        """The interval of the source that a resize and then a crop would keep."""
+        """The interval of the source that a resize and then a crop would keep.
+
+        An odd margin rounds down, as in transformers. torchvision's crop can lie one pixel further.
+        """
         resized = self.resize * side // short_side
         start = (resized - self.resolution) // 2
         return start * side / resized, (start + self.resolution) * side / resized

@@ -20,7 +20,10 @@ class _Request(BaseModel):
 
 class _OfSamples(_Request):
     expected: list[GivenLabel] | None = Field(
-        None, max_length=limits.IDS, description="Their present labels: one for all, or one each."
+        None,
+        max_length=limits.IDS,
+        description='Their present labels: one for all, or one each. "" is a photo that is not '
+        "taught. One that is already as the change would leave it passes.",
     )
 
 

@@ -1,6 +1,8 @@
 """The two forms of a checkpoint on disk: an Orbax folder of a whole state, and a file of a delta.
 
 Each has checksums, and may hold a spare copy, so that one damaged byte loses nothing.
+
+A delta's two halves are the same: a CRC-32, the arrays as .npy, and last the `tree`.
 """
 
 import errno

@@ -2,6 +2,9 @@
 
 A piece's digest covers its bytes and the digest before it, and its name holds both. So the last
 digest alone names a whole file, and a listing of the pieces leads back from there to its start.
+
+The name is COMMIT-BEFORE-DIGEST, and the digest a BLAKE2b. Pieces that the newest commit does not
+need are deleted.
 """
 
 import hashlib

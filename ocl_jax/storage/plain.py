@@ -1,4 +1,8 @@
-"""A learner's state as named arrays and JSON, and back. Reading it imports and runs nothing."""
+"""A learner's state as named arrays and JSON, and back. Reading it imports and runs nothing.
+
+In the JSON, {"$array": "3"} stands for the array named 3. $tuple, $items and $key mark tuples,
+dicts with other keys than text, and PRNG keys.
+"""
 
 import collections
 import functools

@@ -7,6 +7,8 @@
 OAS is the Oracle Approximating Shrinkage of Chen et al. 2010, in scikit-learn's form. The authors'
 code sets gamma from the variance of all the data, which a stream does not know. Rows of unit length
 need no such pass: for centred ones, that rule gives gamma = 1.
+
+The covariance is pooled and then shrunk, where theirs is shrunk and then pooled.
 """
 
 import dataclasses

@@ -2,6 +2,9 @@
 
     loss = cross-entropy + sum over the earlier steps of distillation among that step's classes
 
+Balancing tunes the whole network, and augmentations are drawn at random instead of being stored as
+twelve copies.
+
 Castro et al. 2018, "End-to-End Incremental Learning".
 """
 

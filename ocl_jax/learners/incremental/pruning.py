@@ -1,6 +1,8 @@
 """Removing channels from a network: those inside a ResNet's blocks, or an MLP's hidden units.
 
 `kept` lists the surviving channels of each block.
+
+After pruning, the next extractor starts from the pruned one, with fresh weights in the gaps.
 """
 
 import math

@@ -4,6 +4,9 @@
    checkpoints are removed.
 2. Their rows are zeroed in place, and their other traces are deleted. This may be repeated.
 3. The next checkpoint drops the mark. Whoever opens the memory and finds the mark goes back to 1.
+
+Step 3 also writes a snapshot of the index in which their codes are zeros. The index is rebuilt
+instead if a centroid is such a sample, and each time a 64th of it has been erased.
 """
 
 import contextlib

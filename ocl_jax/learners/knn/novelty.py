@@ -10,6 +10,9 @@ There are two guesses at the share of known things that lie farther out than the
 
 The prior's weight w is 1 while the nearest class has one sample, and falls as that class grows.
 So in the end up to about 5% of known things have a novelty above 0.95, whatever the features.
+
+In a table of under 128 columns, unrelated inputs lie at the largest distance between two of its n
+rows, times 1 + 12/n. A small memory is measured on its inputs as they came, before the scaler.
 """
 
 from typing import NamedTuple

@@ -2,7 +2,7 @@
 
     loss = mean CE(incoming, among its own classes and the unseen ones) + mean CE(replayed)
 
-It costs what ER does.
+It costs what ER does. The head is linear, as in RealtimeOCL; the authors' is a cosine.
 
 Caccia et al. 2022, "New Insights on Reducing Abrupt Representation Change in Online Continual
 Learning".

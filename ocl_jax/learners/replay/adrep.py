@@ -6,6 +6,8 @@
 Both accuracies come from the train step's own forward pass, so the loss and the cost are ER's. A
 buffer that has grown fills with new samples: those that it dropped are gone.
 
+It starts at `replay.capacity`. The paper has 90 periods a stream.
+
 Cai et al. 2021, "Online Continual Learning with Natural Distribution Shifts".
 """
 

@@ -8,6 +8,8 @@ from the buffer or the batch. With f the features at length 1, and P all those p
 
 The head's logits are 10 times a cosine. The partners' passes bring the cost to twice ER's.
 
+A batch of one class has no negatives, so it is learned only through replay.
+
 Caccia et al. 2022, "New Insights on Reducing Abrupt Representation Change in Online Continual
 Learning".
 """

@@ -6,7 +6,7 @@ Once the buffer has filled, a class is *full* if it has ever been a largest one.
     a sample of a full class c replaces one of c, with probability stored(c) / offered(c)
 
 Replay draws a sample with probability proportional to 1 / stored(its class). The loss and the cost
-are ER's.
+are ER's, without the paper's weighting of the loss's two parts.
 
 Chrysakis and Moens 2020, "Online Continual Learning from Imbalanced Data".
 """

@@ -9,6 +9,9 @@ importance H, and replaces the least important sample of the largest class.
 The rate alternates between r and 0.95 r, for 10 measurements each. If a one-sided Welch test on
 the last 10 drops of each finds one better at p < 0.05, r moves that way by the same factor.
 
+It steps and measures by the batch, where the paper does by the sample. The authors' code adds the
+mean importance over the batch size to `drop`, where this subtracts the mean.
+
 Koh et al. 2022, "Online Continual Learning on Class Incremental Blurry Task Configuration with
 Anytime Inference".
 """

@@ -8,7 +8,7 @@ Embeddings f and prototypes p have length 1. With no gradient through v or p:
     loss = mean (attract + repel), over incoming and replayed
     p_c <- unit(inertia * p_c + (1 - inertia) * unit(the batch's mean embedding of c))
 
-The buffer is class-balanced. It costs what ER does.
+The buffer is `cbrs`, where the authors keep a reservoir for each class. It costs what ER does.
 
 De Lange and Tuytelaars 2021, "Continual Prototype Evolution: Learning Online from Non-Stationary
 Data Streams".

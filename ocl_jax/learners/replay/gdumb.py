@@ -5,8 +5,8 @@
     loss = mean CE(stored), from the first weights, with the gradient's norm clipped
 
 The rate falls as a cosine to a hundredth, and restarts after 1, 2, 4, ... epochs. The paper trains
-once, before the test. Here that is repeated along the stream, so that there is always a network
-to predict with. Its optional CutMix is left out.
+once, for 128 epochs or more. Here that is repeated along the stream, and at its end, so that
+there is a network to predict with. Its optional CutMix is left out.
 
 Prabhu et al. 2020, "GDumb: A Simple Approach that Questions Our Progress in Continual Learning".
 """

@@ -4,7 +4,9 @@
 
 A sample is stored with its score while there is room. Then one whose score c is below 1 draws a
 slot with probability proportional to its score C, and takes it with probability C / (C + c).
-The loss is ER's. With 10 comparisons, the scores bring the cost to 13/2 of ER's.
+The loss is ER's. With 10 comparisons, the scores bring the cost to 13/2 of ER's; 6 is published.
+
+It decides for each sample, where the authors first test the whole batch.
 
 Aljundi et al. 2019, "Gradient Based Sample Selection for Online Continual Learning".
 """

@@ -10,6 +10,9 @@ task gets an anchor e, by gradient ascent from noise on
 
 The buffer is a ring. The anchors' passes and their ascent are charged to the budget.
 
+No gradient flows through the trial step. Only the latest anchors are kept, and no step of their
+ascent is longer than 1.
+
 Chaudhry et al. 2021, "Using Hindsight to Anchor Past Knowledge in Continual Learning"; the details
 are those of Buzzega et al.'s Mammoth.
 """

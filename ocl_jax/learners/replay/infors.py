@@ -9,6 +9,9 @@ A sample goes on to a reservoir only if its score is at least the mean of those 
 `infors_threshold` standard deviations. The loss is ER's, and the features' forward pass brings
 the cost to 7/6 of ER's.
 
+A sample keeps the features that it came with. The regression takes width^2 a sample, which the
+FLOPs leave out.
+
 Sun et al. 2022, "Information-theoretic Online Memory Selection for Continual Learning".
 """
 

@@ -6,6 +6,8 @@
 ER's step then replays the most harmed batch of the candidates. The budget uses the complexity that
 Ghunaim et al. 2023 give, 5/2; the meter counts every pass.
 
+The gradient is the incoming batch's, as published. The RealtimeOCL code uses the previous one.
+
 Aljundi et al. 2019, "Online Continual Learning with Maximally Interfered Retrieval".
 """
 

@@ -8,6 +8,8 @@ With g_i the gradient of incoming sample i:
 The buffer is class-balanced. At a share of a half, the scores bring the cost to 7/4 of ER's. A step
 holds one gradient for each incoming sample, 4 bytes a parameter each.
 
+There are no task boundaries here, so it forgets at a low `replay_weight`.
+
 Yoon et al. 2022, "Online Coreset Selection for Rehearsal-based Continual Learning".
 """
 

@@ -6,6 +6,8 @@
 
 Ties go to r. It does three times ER's work, and holds two more networks with their momentum.
 
+The paper has 18 periods a stream.
+
 Cai et al. 2021, "Online Continual Learning with Natural Distribution Shifts".
 """
 

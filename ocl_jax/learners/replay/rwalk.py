@@ -6,6 +6,9 @@
 `fisher` is a running mean of the squared gradient, and `score` is the loss that a weight has saved
 for the distance that it moved. That gradient takes a second pass, so a step costs twice ER's.
 
+The ACM paper treats every batch as a task, which is `period=1`. The anchor is then the current
+weights, and exerts no pull.
+
 Chaudhry et al. 2018, "Riemannian Walk for Incremental Learning"; online as in Ghunaim et al. 2023.
 """
 

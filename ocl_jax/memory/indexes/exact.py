@@ -1,4 +1,10 @@
-"""Exact search in JAX, over half-precision rows that stay on the devices."""
+"""Exact search in JAX, over half-precision rows that stay on the devices.
+
+The k nearest rows lie in the k groups with the best maxima. Those are found with queries rounded to
+half precision, so some spare groups are scored again with them, in float32. A neighbour can change
+only if more than the spare groups lie within that rounding of the k-th best. A Euclidean memory
+always uses XLA, in float32.
+"""
 
 import dataclasses
 import os

@@ -2,6 +2,9 @@
 
 Both forms take queries (q, dim) and rows (groups, group, dim), and return (groups, q). Groups
 that lie wholly at or after row `size` may hold anything.
+
+On an NVIDIA H200, a prototype of the fused kernel took 1.53 ms for 1,024 queries against 2,097,152
+rows, where XLA took 5.23 ms. It has not run on a larger or a partly filled buffer.
 """
 
 import dataclasses

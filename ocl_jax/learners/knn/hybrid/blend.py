@@ -1,6 +1,8 @@
 """A softmax over weighted member scores, refitted on its most recent examples.
 
 The last option is "none of the candidates", and the last weight is that option's.
+
+The fit is by Newton's method, which has no step size that a delay in the labels could upset.
 """
 
 import dataclasses

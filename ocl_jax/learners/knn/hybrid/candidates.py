@@ -1,4 +1,7 @@
-"""Choosing each query's candidate classes, and gathering the evidence on them for the members."""
+"""Choosing each query's candidate classes, and gathering the evidence on them for the members.
+
+A class that the index misses is lost to every member, so the search is twice as wide as ACM's.
+"""
 
 import abc
 from typing import Any, ClassVar, NamedTuple, Self

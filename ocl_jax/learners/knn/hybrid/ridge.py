@@ -2,6 +2,10 @@
 
 It takes inputs as they came. The log's vectors would not do: each was scaled by the statistics of
 its own time, which among the first samples, or class by class, have little in common.
+
+The inputs are centred and, for the cosine, normalised. With `scale`, columns are standardised if
+the metric is Euclidean or a few hold most of the variance. A change to under a 128th of the samples
+keeps the centre, which without `scale` is rounded so that it cannot give a sample back.
 """
 
 import dataclasses

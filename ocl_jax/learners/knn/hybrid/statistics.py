@@ -1,4 +1,8 @@
-"""Class means as of any recent sample, and the metric in which classes are round."""
+"""Class means as of any recent sample, and the metric in which classes are round.
+
+The covariance is refreshed each time the memory has grown by an eighth. A small change keeps it
+until then, and the save that erases brings that on.
+"""
 
 import dataclasses
 from collections.abc import Mapping
