@@ -203,11 +203,6 @@ class Classifier:
         return self.score.accuracy
 
     @property
-    def is_adapted(self) -> bool:
-        """Whether its backbone has an adapter."""
-        return self._encoder.adapter is not None
-
-    @property
     def trial(self) -> adapting.Trial | None:
         """If `adapt` made it: the accuracy on held-out photos, `before` and `after`."""
         stored = self._encoder.setup.resolved.trial

@@ -5,6 +5,7 @@ afresh and is taught the past again. A checkpoint with no learner comes first, s
 killed anywhere in between never mixes the files of two stages.
 """
 
+import copy
 import dataclasses
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from absl import logging
 from ml_collections import ConfigDict
 
 from data_pipelines.base import atomic
+from data_pipelines.base.errors import InputError
 from data_pipelines.stream import Images
 from ocl_jax.distributed import hosts
 from ocl_jax.features import feature_cache
@@ -22,7 +24,7 @@ from ocl_jax.features.adaptation.settings import AdaptationSettings
 from ocl_jax.features.adaptation.training import Training
 from ocl_jax.features.decoding import Decoder
 from ocl_jax.features.extraction import CachedFeatures
-from ocl_jax.learners.base import NUMBER_BYTES, Cost, reported
+from ocl_jax.learners.base import NUMBER_BYTES, Cost, Learner, reported
 from ocl_jax.models.adapters import Adapter
 from ocl_jax.models.backbone import NetworkBackbone
 from ocl_jax.runs import costs, inputs
@@ -55,6 +57,18 @@ def stages(config: ConfigDict, streams: RunStreams, pretrain: int) -> list[Stage
         counts = [count for count in (totals - pretrain).tolist() if count <= len(arrivals.labels)]
     later = (Stage(int(arrivals.sources(count - 1)) + 1 + arrivals.lag, count) for count in counts)
     return [Stage(0, 0), *later]
+
+
+def resetter(learner: Learner) -> Callable[[], None]:
+    """Return what puts `learner` back as it is now. It stays the object that its caller holds."""
+    try:
+        as_made = copy.deepcopy(vars(learner))
+    except TypeError as error:
+        raise InputError(
+            f"--adapt starts the learner afresh, so a new one must allow copy.deepcopy: {error}. "
+            "Make such attributes in its `start`."
+        ) from None
+    return lambda: setattr(learner, "__dict__", copy.deepcopy(as_made))
 
 
 @dataclasses.dataclass

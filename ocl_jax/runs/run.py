@@ -1,9 +1,7 @@
 """One method on one stream, from the config to the summary. The same call again resumes."""
 
-import copy
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +23,7 @@ from ocl_jax.learners.replay.learner import ReplayLearner
 from ocl_jax.models import pretrained
 from ocl_jax.models.backbone import Backbone, NetworkBackbone
 from ocl_jax.runs import inputs, mistakes, plan, protocols, tensorboard
-from ocl_jax.runs.adapting import Adaptation
+from ocl_jax.runs.adapting import Adaptation, resetter
 from ocl_jax.runs.run_streams import RunStreams
 from ocl_jax.runs.summary import summarise
 from ocl_jax.storage import files, mirror
@@ -94,7 +92,7 @@ def run_method(
         adaptation = None
         if plan.adapts(config, learner):
             assert isinstance(backbone, NetworkBackbone)
-            reset = _resetter(learner if own_learner is None else own_learner)
+            reset = resetter(learner if own_learner is None else own_learner)
             adaptation = Adaptation(config, setup, backbone, fed, start_learner, reset)
             progress.is_adapting |= not checkpoint
         if not progress.is_adapting:  # else the next stage starts it
@@ -197,18 +195,6 @@ def _begin_or_resume(
     with_configs = given.resolved.backbone_configs  # now known, even if it was not stored
     resolved = dataclasses.replace(stored.resolved, backbone_configs=with_configs)
     return dataclasses.replace(given, resolved=resolved), checkpoint
-
-
-def _resetter(learner: Learner) -> Callable[[], None]:
-    """Return what puts `learner` back as it is now. It stays the object that its caller holds."""
-    try:
-        as_made = copy.deepcopy(vars(learner))
-    except TypeError as error:
-        raise InputError(
-            f"--adapt starts the learner afresh, so a new one must allow copy.deepcopy: {error}. "
-            "Make such attributes in its `start`."
-        ) from None
-    return lambda: setattr(learner, "__dict__", copy.deepcopy(as_made))
 
 
 def _restore(learner: Learner, state: State) -> None:

@@ -58,7 +58,7 @@ def test_adapting_gains_on_new_digits_and_a_later_class_needs_one_photo():
         frozen, adapted = (
             each.predict(pictures[unseen]) == labels[unseen] for each in (source, new)
         )
-        assert new.is_adapted and adapted.mean() > frozen.mean() + 0.03
+        assert new.trial.has_gained and adapted.mean() > frozen.mean() + 0.03
         assert (new.predict(pictures[taught]) == labels[taught]).all()
         new.learn(nines[0], 9)
         assert new.predict(nines[0] + 1).tolist() == [9]
@@ -91,7 +91,7 @@ def test_without_a_gain_the_new_classifier_is_frozen(cli, source, monkeypatch):
     monkeypatch.setattr(Training, "_rates", lambda *_: still)
     assert "stays frozen" in cli(ADAPT).out
     new = Classifier.load("new")
-    assert not new.is_adapted and not Path("new/adapter.safetensors").exists()
+    assert not new.trial.has_gained and not Path("new/adapter.safetensors").exists()
     assert new.trial.before == new.trial.after and contents(new) == contents(source)
     np.testing.assert_array_equal(*(each.encode("0.png").embeddings for each in (new, source)))
 
@@ -177,10 +177,10 @@ def test_the_adapter_goes_with_copies_and_is_checked(cli, source):
     new.save("copy", weights=True)
     cli("migrate --workdir=new --to=hybrid --method=hybrid")
     assert "does not fit" in cli("migrate --workdir=new --to=larger --resolution=16").err
-    assert not Classifier.load("larger").is_adapted
+    assert not Path("larger/adapter.safetensors").exists()
     cli("migrate --workdir=new --to=named --backbone=vit --resolution=12")
     cli("migrate --workdir=new --to=half --precision=half")
-    assert Classifier.load("named").is_adapted and Classifier.load("half").is_adapted
+    assert Path("named/adapter.safetensors").exists() and Path("half/adapter.safetensors").exists()
 
     flip("new/adapter.safetensors")
     with pytest.raises(InputError, match=r"adapter\.safetensors is damaged"):
