@@ -98,7 +98,9 @@ def _read(given: _Input) -> Rows:
         paths = find(given) if given.options.format in ("auto", name) else []
         if paths and (rows := read(given, paths)):
             return _accounted_for(given, rows, paths, name)
-    raise InputError(f"{given.path}: holds nothing of --format={given.options.format}. Remove it.")
+    raise InputError(
+        f"{given.path}: holds nothing of --format={given.options.format}. Drop the flag."
+    )
 
 
 def _accounted_for(given: _Input, rows: Rows, paths: list[Path], format: str) -> Rows:
@@ -117,7 +119,7 @@ def _accounted_for(given: _Input, rows: Rows, paths: list[Path], format: str) ->
         f"Read class folders with --format=folders, name a subfolder as --data, or confirm with "
         f"--format={format}."
     )
-    is_settled = given.options.format != "auto"
+    is_settled = given.options.format != "auto" or given.options.rules < 3
     return accounting.with_files(rows, given.path, unused, "" if is_settled else remedy, used)
 
 

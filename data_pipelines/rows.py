@@ -84,7 +84,7 @@ def spelling_of(label: object) -> str:
 
 def merge_spellings(labels: Labels) -> Labels:
     """Join the classes that have one `spelling_of`, under the shortest of their names."""
-    shortest = {spelling_of(name): name for name in sorted(map(str, labels.classes), reverse=True)}
+    shortest = {spelling_of(name): name for name in sorted(map(str, labels.classes), key=len)[::-1]}
     if len(shortest) == len(labels.classes):
         return labels
     classes = sorted(shortest.values())

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +72,14 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         folder = Path(self.data_dir)
         if self._source is None or not (folder / INFO_FILE).exists():
             return
-        plan, path = plan_shards(self._source), folder / _SOURCE_FILE
+        shards = list(itertools.chain(*plan_shards(self._source).values()))
+        path = folder / _SOURCE_FILE
         built_from = json.loads(path.read_text()) if path.exists() else {}
-        if built_from.get("rows") != _digest(plan, "digest"):
+        if built_from.get("rows") != _digest(shard.digest for shard in shards):
             cause = "other rows, labels or splits"
-        elif built_from.get("files") != _digest(plan, "stamp") and (name := _changed(plan, folder)):
+        elif built_from.get("files") != _digest(shard.stamp for shard in shards) and (
+            name := _changed(shards, folder)
+        ):
             cause = f"another image than {name} now is"
         else:
             return
@@ -96,11 +100,15 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
         folder = Path(self.data_dir)
         stage = folder.parent / ".unfinished"
         with DirectoryLock(stage, "lock"):
-            self._write_shards([shard for shards in plan.values() for shard in shards], stage)
-            splits = [self._publish(name, shards, stage) for name, shards in plan.items()]
+            self._write_shards(shards := list(itertools.chain(*plan.values())), stage)
+            splits = [self._publish(name, own, stage) for name, own in plan.items()]
             self.info.set_splits(tfds.core.SplitDict([s for s in splits if s.shard_lengths]))
             _write_skipped(folder / SKIPPED_FILE, plan)
-            about = {"format": 1, "rows": _digest(plan, "digest"), "files": _digest(plan, "stamp")}
+            about = {
+                "format": 1,
+                "rows": _digest(shard.digest for shard in shards),
+                "files": _digest(shard.stamp for shard in shards),
+            }
             about["notes"] = self._source.notes
             (folder / _SOURCE_FILE).write_text(json.dumps(about, indent=2))
 
@@ -176,16 +184,15 @@ def _features(source: Dataset) -> tfds.features.FeaturesDict:
     return tfds.features.FeaturesDict(features)
 
 
-def _digest(plan: dict[str, list[Shard]], aspect: str) -> str:
-    digests = [getattr(shard, aspect) for shards in plan.values() for shard in shards]
-    return hashlib.sha256("".join(digests).encode()).hexdigest()
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-def _changed(plan: dict[str, list[Shard]], folder: Path) -> str:
-    """Name the first image of `plan` that the dataset in `folder` does not hold as it is now."""
+def _changed(shards: list[Shard], folder: Path) -> str:
+    """Name the first image of `shards` that the dataset in `folder` does not hold as it is now."""
     built = prepared.read(folder, DEFAULTS)
     assert isinstance(built.inputs, Images)
-    examples = (example for shards in plan.values() for shard in shards for _, example in shard())
+    examples = (example for shard in shards for _, example in shard())
     for row, example in itertools.zip_longest(range(len(built.labels.indices)), examples):
         if example is None:
             return built.inputs.names(np.array([row]))[0]

@@ -35,7 +35,9 @@ def with_files(
     kinds = {
         **(explained or {}),
         "are pictures without a label in this reading": pictures,
-        "are not pictures, nor part of the data": [name for name in unused if not is_image(name)],
+        "are not pictures, and this reading does not use them": [
+            name for name in unused if not is_image(name)
+        ],
     }
     notes = [
         f"Files left out, as they {reason}: {len(names):,}, such as {printable(names[0])}."

@@ -15,6 +15,7 @@ from data_pipelines.rows import Rows
 from data_pipelines.stream import Dataset, Features
 
 _MANY_CLASSES = 30
+_NO_LABEL = re.compile(r"\?|nan|<NA>|#N/A|(?i:_*(not?|to|un)[-_ ]?(label+(ed)?|sort(ed)?))")
 _FIRST_LOOK = 10_000  # rows, which mostly spare a pass over all
 
 
@@ -40,15 +41,19 @@ def label_warnings(dataset: Dataset, options: DataOptions, source: str) -> list[
             f"different values in {len(dataset.labels):,} rows, such as {dataset.classes[0]!r}. "
             "Name a column of classes with --label_column, or confirm with --label_kind=classes."
         )
-    if options.label_kind == "auto" and (lists := _lists_of_classes(dataset)):
+    if (
+        options.label_kind == "auto"
+        and options.rules >= 3
+        and (lists := _lists_of_classes(dataset))
+    ):
         warnings.append(
             f"{source}: {len(lists):,} of the labels list several classes, such as {lists[0]!r}. "
             "Give each sample one class, or make each list a class with --label_kind=classes."
         )
     if not options.keeps("unlabelled") and (names := list(filter(_is_no_label, dataset.classes))):
         warnings.append(
-            f"{source}: the label {names[0]!r} seems to mean that there is none. Remove its rows, "
-            "or make it a class with --keep=unlabelled."
+            f"{source}: the label {names[0]!r} seems to mean that there is none. Remove its "
+            "samples, or make it a class with --keep=unlabelled."
         )
     if not options.keeps("spellings") and (alike := lookalike_classes(dataset.classes)):
         warnings.append(f"{source}: {describe_lookalikes(alike[0])}")
@@ -68,9 +73,10 @@ def answer_warnings(dataset: Dataset, rows: np.ndarray, source: str) -> list[str
         return []
     rows = rows[leaks.sample(dataset.labels[rows], features.width)]
     try:
-        answers = leaks.answer_columns(features.read(rows), dataset.labels[rows], features.columns)
+        values = features.read(rows)
     except InputError:  # a row that is not finite is reported when its turn comes
         return []
+    answers = leaks.answer_columns(values, dataset.labels[rows], features.columns, dataset.classes)
     names = features.columns or range(features.width)
     return [
         f"{source}: the column {names[column]!r} of the features gives the label away. Remove it, "
@@ -85,6 +91,7 @@ def lookalike_classes(classes: Iterable[object]) -> list[list[str]]:
     for name in map(str, classes):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
         plain = re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", plain)
+        plain = re.sub(r"^(-?\d+\.\d*[1-9])0+$", r"\1", plain)  # but 1.10 may be a version
         groups[plain if len(plain) > 2 else name].append(name)
     return [names for names in groups.values() if len(names) > 1]
 
@@ -92,13 +99,13 @@ def lookalike_classes(classes: Iterable[object]) -> list[list[str]]:
 def describe_lookalikes(names: list[str]) -> str:
     """Say that the classes of these `names` may be one, and what to do."""
     return (
-        f"the classes {' and '.join(map(repr, names))} differ only in case, spacing or "
-        "punctuation. Spell them alike, or keep them apart with --keep=spellings."
+        f"the classes {' and '.join(map(repr, names))} differ only in case, spacing, "
+        "punctuation or zeros. Spell them alike, or keep them apart with --keep=spellings."
     )
 
 
 def _is_no_label(name: object) -> bool:
-    return name in ("?", "nan", "<NA>", "#N/A") or bool(UNLABELLED.fullmatch(str(name)))
+    return bool(_NO_LABEL.fullmatch(str(name)) or UNLABELLED.fullmatch(str(name)))
 
 
 def _lists_of_classes(dataset: Dataset) -> list[str]:
@@ -112,9 +119,12 @@ def _lists_of_classes(dataset: Dataset) -> list[str]:
         found = parts(name, marks)
         return len(found) > 1 and (found <= known or name.startswith(("['", '["')))
 
-    marked = sorted(name for name in known if is_list(name, "[,;|+]"))
+    marked = sorted(name for name in known if is_list(name, "[,;|/]"))
+    barred = [re.split(r"\s*[;|]\s*", name) for name in sorted(known) if re.search("[;|]", name)]
+    leading = {each[0] for each in barred}  # in a hierarchy, these would never come later
+    marked += ["|".join(each) for each in barred if leading.intersection(each[1:])]
     spaced = sorted(name for name in known if is_list(name, " "))
-    return marked or (spaced if len(spaced) > max(1, len(known) / 20) else [])
+    return sorted(set(marked)) or (spaced if len(spaced) > max(1, len(known) / 20) else [])
 
 
 def _tests_other_classes(dataset: Dataset) -> bool:

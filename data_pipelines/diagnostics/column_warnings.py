@@ -30,7 +30,7 @@ def may_be_measured(table: Table, index: int) -> bool:
 
 def of_order(table: Table, index: int, timestamps: np.ndarray, options: DataOptions) -> list[str]:
     """Doubt the `timestamps` of a table of features, from column `index`, if they reorder it."""
-    if options.time_column or not may_be_measured(table, index):
+    if options.time_column or options.rules < 3 or not may_be_measured(table, index):
         return []
     if timestamps.max() >= _LEAST_DATE or (np.diff(timestamps) >= 0).all():
         return []

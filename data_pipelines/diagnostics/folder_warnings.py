@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from data_pipelines.base.errors import InputError
-from data_pipelines.diagnostics.non_samples import MASK, PICTURES
+from data_pipelines.diagnostics.non_samples import PICTURES
 from data_pipelines.options import DataOptions
-from data_pipelines.rows import SPLIT_NAMES, TEST, TRAIN, distinct, split_in_name
+from data_pipelines.rows import SPLIT_NAMES, TEST, TRAIN, VALIDATION, distinct, split_in_name
 from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
 from data_pipelines.trees import Folder, Tree
@@ -68,9 +68,6 @@ def of_classes(
             f"the tasks, {confirm}"
         ]
     names = sorted(set(classes))
-    if doubt := _no_class(names, folders, depth):
-        advice = table_advice(tree, files) or "Move it away or list the labels in a manifest."
-        return [f"{tree.path}: {doubt}, and would be a class. {advice[:-1]}, {confirm}"]
     splits = [SPLIT_NAMES.get(split_in_name(name)) for name in names]
     if TRAIN in splits and len({*splits} - {None}) > 1 and 2 * splits.count(None) <= len(names):
         advice = table_advice(tree, files) or "Put class folders inside them."
@@ -78,6 +75,9 @@ def of_classes(
             f"{tree.path}: the folders {columns.list_names(names, most=3)} look like splits, not "
             f"classes. {advice[:-1]}, {confirm}"
         ]
+    if options.rules >= 3 and (doubt := _no_class(names, folders, depth)):
+        advice = table_advice(tree, files) or "Move it away or list the labels in a manifest."
+        return [f"{tree.path}: {doubt}, and would be a class. {advice[:-1]}, {confirm}"]
     if _are_numbered(names) and (name := _json_about(tree, files, paths, names)):
         return [
             f"{tree.path}: its folders are only numbered, such as {names[0]!r}, and the labels "
@@ -149,12 +149,14 @@ def _no_class(names: list[str], folders: list[list[str]], depth: int) -> str:
     """Name a folder, among the classes' `names`, that is evidently something else."""
     known = set(names)
     for name in names:
-        if PICTURES.fullmatch(name):
+        if PICTURES.fullmatch(name) and (name.lower() != "image" or len(names) == 1):
             return f"{name}/ is what an export calls its pictures, whatever their labels"
-        if (match := re.fullmatch(rf"(.+)[-_ ]{MASK}", name)) and match[1] in known:
+        if (match := re.fullmatch(r"(?i)(.+)[-_ ]masks?", name)) and match[1] in known:
             return f"{name}/ seems to hold the masks of {match[1]}/"
+        if SPLIT_NAMES.get(name.lower()) in (TEST, VALIDATION):  # a train is a vehicle too
+            return f"{name}/ is named as a split is"
     inside = {(home[depth - 1], home[depth]) for home in folders if len(home) > depth}
-    counts = collections.Counter(outer for outer, inner in inside if outer != inner in known)
+    counts = collections.Counter(outer for outer, inner in inside if inner in known)
     holders = [name for name, count in counts.items() if count >= max(2, len(names) / 2)]
     return f"{holders[0]}/ holds folders named as the other classes are" if holders else ""
 

@@ -11,6 +11,7 @@ from data_pipelines.stream import Dataset, Features
 _SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 22, 2048
 _FEWEST_REPEATS = 10  # outside the largest class, before equal values are no accident
 _NAMED_FOR_THE_LABEL = re.compile(r"(?i)label|class|target|categor|species")
+_NEARLY = 0.03  # of the errors, which a few wrong cells may leave
 _CHANCE = 1e-3  # that a row equals one of the others by accident
 
 
@@ -24,30 +25,49 @@ def sample(labels: np.ndarray, width: int) -> np.ndarray:
     return np.union1d(places, np.flatnonzero(is_rare[labels])[:most])
 
 
-def answer_columns(values: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> list[int]:
-    """Return the columns of `values` that only restate the `labels`.
+def answer_columns(
+    values: np.ndarray, labels: np.ndarray, names: Sequence[str], classes: Sequence[object]
+) -> list[int]:
+    """Return the columns of `values` that only restate the `labels`, which index `classes`.
 
-    One has a value of its own for each class. If its name is like a label's, it is enough that
-    the class decides the value, or the value the class. The `names` may be missing.
+    One has a value of its own for each class. If it is named like a label or after a class, it is
+    enough that the class nearly decides the value, or the value the class. `names` may be empty.
     """
     _, starts, codes, sizes = np.unique(
         labels, return_index=True, return_inverse=True, return_counts=True
     )
     repeats = int((sizes - 1).sum() - (sizes.max() - 1))
-    is_decided = (values == values[starts[codes]]).all(axis=0)
+    usual = values[starts[codes]]
+    is_decided = ((values == usual) | np.isnan(values) | np.isnan(usual)).all(axis=0)
     if is_decided.all() or not repeats:  # nothing else would be left to learn from
         return []
-    named = {column for column, name in enumerate(names) if _NAMED_FOR_THE_LABEL.search(name)}
+    words = {name.casefold() for name in classes if isinstance(name, str) and not name.isdecimal()}
     found = []
-    for column in sorted(named | set(np.flatnonzero(is_decided).tolist())):
-        kinds, first, kind = np.unique(values[:, column], return_index=True, return_inverse=True)
-        decides = 1 < len(kinds) <= len(labels) / 2 and (codes == codes[first[kind]]).all()
-        if column in named:
-            is_answer = decides or (is_decided[column] and len(kinds) > 1)
-        else:
-            is_answer = decides and repeats >= _FEWEST_REPEATS
-        found += [column] * bool(is_answer)
+    for column in range(values.shape[1]):
+        name = names[column].casefold() if len(names) == values.shape[1] else ""
+        is_named = _NAMED_FOR_THE_LABEL.search(name) or words & {
+            name,
+            *re.split(r"[\W_]", name)[-1:],
+        }
+        if not (is_named or (is_decided[column] and repeats >= _FEWEST_REPEATS)):
+            continue
+        is_there = ~np.isnan(values[:, column])
+        kinds = np.unique(values[is_there, column], return_inverse=True)[1]
+        if not 0 < kinds.max(initial=0) < len(kinds) / 2:
+            continue
+        doubts = _doubt(kinds, codes[is_there]), _doubt(codes[is_there], kinds)
+        if min(doubts) <= _NEARLY if is_named else max(doubts) == 0:
+            found.append(column)
     return found
+
+
+def _doubt(given: np.ndarray, wanted: np.ndarray) -> float:
+    """Return the errors in guessing `wanted` from `given`, over those in guessing it blindly."""
+    pairs, counts = np.unique(np.column_stack([given, wanted]), axis=0, return_counts=True)
+    hits = np.zeros(given.max() + 1)
+    np.maximum.at(hits, pairs[:, 0], counts)
+    blind_errors = len(wanted) - np.bincount(wanted).max()
+    return float((len(wanted) - hits.sum()) / blind_errors) if blind_errors else 1.0
 
 
 def without_copied_rows(dataset: Dataset) -> tuple[np.ndarray, list[str]]:

@@ -8,16 +8,14 @@ from collections.abc import Iterator
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.options import DataOptions
+from data_pipelines.rows import split_in_name
 from data_pipelines.trees import Tree
 
-UNLABELLED = re.compile(
-    r"(?i)[\W_]*(un|no|not|non|to)[\W_]?(label+(s|ed)?|annotated|sort(ed)?)"
-    r"([\W_]?(images|photos|data))?[\W_]*"
-)
+UNLABELLED = re.compile(r"(?i)[\W_]*un[\W_]?(label+ed|annotated)([\W_].*|images|data)?")
 PICTURES = re.compile(r"(?i)(jpe?g|png)?[\W_]?(images?|imgs?)")  # what exports call their folder
-MASK = r"(?i:masks?|gt|ground[-_ ]?truths?|segs?|segmentations?|annotations?|labels?)"
-_MASK_FILE = re.compile(rf"[-_. ]{MASK}([-_ ]?\d+)?\.\w+$")
-_MASK_FOLDER = re.compile(rf"(?:(.+)[-_ ])?{MASK}")
+_MASK = r"masks?|gt|ground[-_ ]?truths?|segs?|segmentations?|annotations?|labels?"
+_MASK_WORD = re.compile(rf"(?i)(?<![a-z])({_MASK})(?![a-z])")
+_MASK_FOLDER = re.compile(rf"(?i)(?:(.+)[-_ ])?({_MASK})")
 
 _Listing = dict[str, list[str]]  # the names of the pictures directly in each folder
 
@@ -30,7 +28,7 @@ def find(tree: Tree, paths: list[str], options: DataOptions) -> dict[str, list[s
         listing[folder].append(name)
     kinds = (
         ("unlabelled", "have no label", _unlabelled(listing)),
-        ("masks", "are masks", _masks(listing)),
+        ("masks", "are masks", _masks(listing, options.class_level)),
         ("copies", "are copies of those a level above", _copies(tree, listing)),
     )
     return {
@@ -46,8 +44,8 @@ def _unlabelled(listing: _Listing) -> Iterator[str]:
             yield from (f"{folder}/{name}" for name in names)
 
 
-def _masks(listing: _Listing) -> Iterator[str]:
-    """A mask lies beside its picture, or its folder does: `mask` alone may be a class."""
+def _masks(listing: _Listing, class_level: int) -> Iterator[str]:
+    """A mask lies beside its picture, or its folder does. `face_mask` beside `face` is a class."""
     of_pictures = {
         posixpath.dirname(folder)
         for folder in listing
@@ -55,15 +53,31 @@ def _masks(listing: _Listing) -> Iterator[str]:
     }
     for folder, names in listing.items():
         above, own = posixpath.split(folder)
-        is_of_masks = bool(re.search(r"(?i)(^|/)ground[-_ ]?truth(/|$)", folder))
+        is_of_masks = bool(re.search(r"(?i)(^|/)ground[-_ ]?truth/", folder))
         if match := _MASK_FOLDER.fullmatch(own):
-            is_inside_a_class = above and (above in listing or f"{above}/{match[1]}" in listing)
-            is_of_masks |= bool(above in of_pictures or is_inside_a_class)
-        if not is_of_masks:
-            marked = [match for match in map(_MASK_FILE.search, names) if match]
-            stems = {name.rpartition(".")[0] for name in names} if marked else set()
-            names = [each.string for each in marked if each.string[: each.start()] in stems]
-        yield from (posixpath.join(folder, name) for name in names)
+            top = folder.partition("/")[0]
+            is_in_a_class = folder.count("/") >= (class_level or 1 + bool(split_in_name(top)))
+            has_pictures = above in listing or f"{above}/{match[1]}" in listing
+            is_of_masks |= above in of_pictures or (is_in_a_class and has_pictures)
+        found = names if is_of_masks else _masks_among(names, own)
+        yield from (posixpath.join(folder, name) for name in found)
+
+
+def _masks_among(names: list[str], folder: str) -> list[str]:
+    """Find `1_mask_2.png` beside `1.png`, and `mask_1.png` beside `img_1.png`."""
+    marked = [match for match in map(_MASK_WORD.search, names) if match]
+    if not marked or _MASK_WORD.search(folder):  # where such names may only repeat the class's
+        return []
+
+    def key(stem: str) -> str:
+        return re.sub(r"(?i)(?<![a-z])(image|img)(?![a-z])|[\W_]", "", stem)
+
+    pictures = {key(name.rpartition(".")[0]) for name in set(names) - {m.string for m in marked}}
+    return [
+        name
+        for name, before in ((match.string, match.string[: match.start()]) for match in marked)
+        if {key(before), key(_MASK_WORD.sub("", name.rpartition(".")[0]))} & pictures
+    ]
 
 
 def _copies(tree: Tree, listing: _Listing) -> Iterator[str]:

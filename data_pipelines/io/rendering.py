@@ -11,6 +11,9 @@ from data_pipelines.base.limits import MAX_PIXELS
 from data_pipelines.base.rules import Rendering
 
 FEWEST_GREYS = 32  # a picture that gets fewer is hard to see
+_GIVE_LEVELS = (
+    "give --levels=BLACK,WHITE or --levels=each. A classifier takes them at `create` or `migrate`"
+)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -29,9 +32,8 @@ def to_rgb(image: Image.Image, rendering: Rendering) -> Image.Image:
     if len(rendered) == 1:
         return rendered[0]
     pixels = np.array(rendered)
-    if Image.getmodebase(image.mode) == "L":  # pages take red, green and blue in turn
-        channels = [pixels[start::3, ..., 0].mean(axis=0) for start in range(min(3, len(pixels)))]
-        merged = np.dstack([*channels, np.zeros(pixels.shape[1:3])][:3])
+    if Image.getmodebase(image.mode) == "L":
+        merged = np.tensordot(pixels[..., 0], _colours(len(pixels)), axes=(0, 0))
     else:
         merged = pixels.mean(axis=0)
     return Image.fromarray(np.rint(merged).astype(np.uint8))
@@ -65,14 +67,23 @@ def pages(image: Image.Image) -> list[Image.Image]:
 
 
 def levels_of(deep: Sequence[Image.Image]) -> tuple[float, float, float]:
-    """Return the values that become black and white in all the `deep` pages, and a page's span."""
+    """Return what becomes black and white in all the `deep` pages, and a faint one's span."""
     values = [_values(page) for page in deep]
-    lows, highs = np.array([_range(each) for each in values]).T
+    unsaturated = (each[each != 65535] if each.min() < 65535 else each for each in values)
+    lows, highs = np.array([_range(each) for each in unsaturated]).T
     white = max(_white(page, each) for page, each in zip(deep, values, strict=True))
-    span = float(np.median(highs - lows))
+    spans = (highs - lows)[highs > lows]
+    span = float(np.quantile(spans, 0.25)) if len(spans) else 0.0
     if lows.min() == highs.max() or (lows.min() >= 0 and span >= white * FEWEST_GREYS / 256):
         return 0.0, white, span
     return float(lows.min()), float(highs.max()), span
+
+
+def _colours(count: int) -> np.ndarray:
+    """Give each of so many pages a hue, (count, 3): red, green and blue, or an even spread."""
+    hues = np.arange(count)[:, None] * 3 / max(count, 3)
+    weights = np.maximum(0, 1 - np.abs((hues - np.arange(3) + 1.5) % 3 - 1.5))
+    return (weights / np.maximum(1, weights.sum(axis=0))).astype(np.float32)
 
 
 def _has_pages(image: Image.Image) -> bool:
@@ -94,6 +105,8 @@ def _page_to_rgb(page: Image.Image, rendering: Rendering) -> Image.Image:
         values = _values(page)
         black, white = rendering.window or _own_window(page, values, rendering.levels == "each")
         greys = np.rint((values - black) * (255 / (white - black)))
+        if rendering.window and np.ptp(values) and (np.median(greys) > 2 * 255 or greys.max() < 0):
+            raise BrokenImageError(f"its greys lie outside {black:g} to {white:g}; {_GIVE_LEVELS}")
         page = Image.fromarray(greys.clip(0, 255).astype(np.uint8))
     if page.has_transparency_data:
         page = page.convert("RGBA")
@@ -122,7 +135,7 @@ def _own_window(page: Image.Image, values: np.ndarray, may_vary: bool) -> tuple[
     if high > 2 * white or 0 < high - low < white * FEWEST_GREYS / 256 or low < 0:
         raise BrokenImageError(
             f"its greys run from {low:g} to {high:g}, and nothing says what is black and what is "
-            "white; give --levels=BLACK,WHITE or --levels=each (to `migrate`, for a classifier)"
+            f"white; {_GIVE_LEVELS}"
         )
     return 0, white
 

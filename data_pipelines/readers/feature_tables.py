@@ -11,7 +11,7 @@ from data_pipelines.base.limits import check_width
 from data_pipelines.diagnostics import column_warnings, leaks
 from data_pipelines.options import DataOptions
 from data_pipelines.readers.arrays import ArrayFeatures
-from data_pipelines.rows import first, natural_key
+from data_pipelines.rows import Labels, first, natural_key
 from data_pipelines.tables import cells, columns, numbers
 from data_pipelines.tables.text import Table
 
@@ -19,7 +19,7 @@ from data_pipelines.tables.text import Table
 def read(
     table: Table,
     taken: set[int],
-    labels: np.ndarray,
+    labels: Labels,
     options: DataOptions,
     notes: list[str],
     warnings: list[str],
@@ -54,10 +54,11 @@ def read(
 
 
 def _without_answers(
-    values: np.ndarray, names: list[str], labels: np.ndarray, notes: list[str]
+    values: np.ndarray, names: list[str], labels: Labels, notes: list[str]
 ) -> tuple[np.ndarray, list[str]]:
-    rows = leaks.sample(labels, len(names))
-    if not (answers := leaks.answer_columns(values[rows], labels[rows], names)):
+    rows = leaks.sample(labels.indices, len(names))
+    answers = leaks.answer_columns(values[rows], labels.indices[rows], names, labels.classes)
+    if not answers:
         return values, names
     notes.append(
         "Columns left out, as they give the label away (--keep=answers takes them): "
@@ -106,6 +107,9 @@ def _may_be_feature(table: Table, index: int, options: DataOptions) -> bool:
     name = table.header[index]
     if columns.role_of(name) == "time":  # which is not the order, or it would be taken
         return options.rules >= 3 and column_warnings.may_be_measured(table, index)
+    column = table.columns[index]
+    if cells.is_missing(column[: cells.SAMPLE_ROWS]).all() and cells.is_missing(column).all():
+        return False
     return not columns.is_id(name) and columns.role_of(name) in ("", "task")
 
 

@@ -22,6 +22,8 @@ from data_pipelines.rows import (
 )
 from data_pipelines.trees import Tree, printable
 
+LAYOUT = "class folders"
+
 
 def read_unlabelled(tree: Tree, files: list[str]) -> Rows:
     """Read the images among the `files` of `tree`."""
@@ -65,7 +67,7 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
     rows = Rows(
         tree.images(paths),
         labels,
-        "class folders",
+        LAYOUT,
         timestamps,
         split,
         order=order,
@@ -78,7 +80,7 @@ def read(tree: Tree, files: list[str], options: DataOptions) -> Rows:
     known = others.union(paths)
     unused = [name for name in files if name not in known]
     remedy = f"Put them in class folders, or confirm with --class_level={depth}."
-    remedy = "" if options.class_level else remedy
+    remedy = "" if options.class_level or options.rules < 3 else remedy
     return accounting.with_files(rows, tree.path, unused, remedy, paths, explained)
 
 

@@ -24,9 +24,12 @@ def read(path: Path, encoding: str) -> Table:
         ) from None
     if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
         return _coco(path, content)
+    if isinstance(content, dict) and isinstance(labels := content.get("labels"), dict):  # FiftyOne
+        names = dict(enumerate(content.get("classes") or ()))
+        content = {key: names.get(n, n) if isinstance(n, int) else n for key, n in labels.items()}
     if isinstance(content, dict) and all(isinstance(each, str | int) for each in content.values()):
         content = [{"path": name, "label": label} for name, label in content.items()]
-    if not isinstance(content, list) or not all(isinstance(each, dict) for each in content):
+    if not (content and isinstance(content, list) and all(isinstance(r, dict) for r in content)):
         raise InputError(
             f"{path}: this JSON is not COCO's, a list of records, or a label for each path. "
             "Save the labels as CSV, with a header such as: path,label"

@@ -49,7 +49,7 @@ def read(table: Table, options: DataOptions, labelled: bool, images: Images | No
     else:
         # Only the flag stops a numeric column of tasks from being a feature too.
         taken = {index for role, index in roles.items() if role != "task"}
-        inputs, chosen = feature_tables.read(table, taken, labels.indices, options, notes, warnings)
+        inputs, chosen = feature_tables.read(table, taken, labels, options, notes, warnings)
         layout, flags, used = "feature table", (*TABLE_FLAGS, "feature_columns"), used + chosen
         if "task" in roles and (name := table.header[roles["task"]]) in inputs.columns:
             notes.append(f"{name!r} is a feature too, unless you name it with --task_column.")

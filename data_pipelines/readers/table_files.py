@@ -15,7 +15,7 @@ from data_pipelines.base.errors import InputError
 from data_pipelines.io.images import is_image
 from data_pipelines.options import DataOptions
 from data_pipelines.readers import json_files, label_files
-from data_pipelines.rows import SPLIT_NAMES, TRAIN, first, natural_key, split_in_name
+from data_pipelines.rows import SPLIT_NAMES, TRAIN, natural_key, split_in_name
 from data_pipelines.tables import columns, numbers
 from data_pipelines.tables.text import Table, open_text
 
@@ -25,7 +25,6 @@ _LIST_LINES = (
     re.compile(_LISTED + r"(?:\s+(?P<label>\S.*))?"),
     re.compile(r"(?P<label>\d+)\s+" + _LISTED),
 )
-_ONE, _ZERO = r"(?i)^(1([.,]0*)?|true)$", r"(?i)^(0([.,]0*)?|false)$"
 
 
 def manifests_in(folder: Path, options: DataOptions) -> list[Path]:
@@ -55,7 +54,7 @@ def split_manifests_in(folder: Path, files: list[str], options: DataOptions) -> 
         is_list = file.lower().endswith(".txt") and split_in_name(file)
         if (is_table or is_list) and (not home or (len(home) == 1 and split_in_name(home[0]))):
             with contextlib.suppress(InputError):
-                table = _from_one_hot(_read_one(folder / name, options), options)
+                table = label_files.from_one_hot(_read_one(folder / name, options), options)
                 if len(columns.find_roles(table, options, ["path", "label"])) == 2:
                     found.append(folder / name)
     return found if len(found) == 1 or _one_for_each_split(folder, found) else []
@@ -75,7 +74,7 @@ def read(source: Path, paths: list[Path], options: DataOptions, labelled: bool) 
     """Read the files at `paths`, which are `source` or lie in it, as one table."""
     tables = [_read_one(path, options) for path in paths]
     if labelled:
-        tables = [_with_labels(_from_one_hot(table, options), options) for table in tables]
+        tables = [label_files.with_labels(table, options) for table in tables]
     if not options.image_root and source not in paths:
         tables = [_with_paths_from(source, table, options) for table in tables]
     is_alone = len(paths) == 1 and source in (paths[0], paths[0].parent)
@@ -107,13 +106,14 @@ def join(source: Path, tables: list[Table]) -> Table:
         whole = pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise InputError(f"{source}: its files differ ({error}). Save them alike.") from None
+    notes = {note: table.path.name for table in tables for note in table.notes}
     starts = itertools.accumulate(map(len, tables), initial=0)
     return Table(
         source,
         whole.column_names,
         whole.columns,
         np.concatenate([table.row_numbers for table in tables]),
-        tuple(f"{table.path.name}: {note}" for table in tables for note in table.notes),
+        tuple(f"{name}: {note}" for note, name in notes.items()),
         tuple(zip(starts, (table.path for table in tables), strict=False)),
     )
 
@@ -145,16 +145,6 @@ def _with_paths_from(source: Path, table: Table, options: DataOptions) -> Table:
         cells[index].cast(pa.string()), r"^(\./)?([^/].*)$", home.replace("\\", r"\\") + r"/\2"
     )
     return dataclasses.replace(table, columns=cells)
-
-
-def _with_labels(table: Table, options: DataOptions) -> Table:
-    """Give a table that has no label column the labels of a file beside it, if there is one."""
-    if options.label_column:
-        has_labels = columns.plain(options.label_column) in map(columns.plain, table.header)
-    else:
-        has_labels = "label" in map(columns.role_of, table.header)
-    path = None if has_labels else label_files.beside(table.path)
-    return label_files.joined(table, path, options) if path else table
 
 
 def _read_one(path: Path, options: DataOptions) -> Table:
@@ -191,42 +181,3 @@ def _read_list(path: Path, pattern: re.Pattern[str], lines: list[tuple[int, str]
         column = column.cast(pa.int64())
     cells = [pa.chunked_array([paths]), column][: 1 + any(labels)]
     return Table(path, ["path", "label"][: len(cells)], cells, np.array([n for n, _ in lines]))
-
-
-def _from_one_hot(table: Table, options: DataOptions) -> Table:
-    """Give a manifest a label column, if it has one of 0 and 1 for each class in its place."""
-    roles = [columns.role_of(name) for name in table.header]
-    has_paths = "path" in roles or options.path_column
-    if options.label_column or "label" in roles or options.path_column == "none" or not has_paths:
-        return table
-    left_out = {*columns.ignored_columns(table, options)}
-    left_out |= {*columns.find_roles(table, options, ["path"]).values()}
-    marks = {}
-    for index, column in enumerate(table.columns):
-        if index in left_out:
-            continue
-        with contextlib.suppress(pa.ArrowException):
-            text = column.cast(pa.string()).fill_null("")
-            if ((ones := numbers.matches(text, _ONE)) | numbers.matches(text, _ZERO)).all():
-                marks[index] = ones
-        if index not in marks and not roles[index] and not columns.is_id(table.header[index]):
-            return table  # this column may be the label
-    if len(marks) < 2 or options.feature_columns:
-        return table
-    hot, classes = np.column_stack(list(marks.values())), [table.header[i] for i in marks]
-    if (uneven := hot.sum(axis=1) != 1).any():
-        raise InputError(
-            f"{table.where(first(uneven))}: the labels are one-hot, and this row has "
-            f"{hot[first(uneven)].sum()} classes. Give each image one, or choose one column with "
-            "--label_column."
-        )
-    kept = [index for index in range(len(table.header)) if index not in marks]
-    return dataclasses.replace(
-        table,
-        header=[*(table.header[index] for index in kept), "label"],
-        columns=[
-            *(table.columns[index] for index in kept),
-            pa.chunked_array([pa.array(classes).take(hot.argmax(axis=1))]),
-        ],
-        notes=(*table.notes, f"The labels are one-hot: {columns.list_names(classes)}."),
-    )

@@ -14,7 +14,7 @@ AROUND_NUMBERS = r"(dtype|device|shape|grad_fn)=.*|np\.\w+|array|tensor|[\[\](){
 
 def is_missing(column: pa.ChunkedArray) -> np.ndarray:
     """Return whether each cell of `column` is empty, or says that it has no value."""
-    if pa.types.is_nested(column.type):
+    if not (columns.is_text(column) or pa.types.is_primitive(column.type)):
         return np.zeros(len(column), bool)
     text = column.cast(pa.string()).fill_null("")
     return numbers.matches(text, r"(?i)^(|-?nan|<?na>?|#?n/a|null|none|-|\?)$")

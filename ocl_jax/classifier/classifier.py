@@ -358,7 +358,7 @@ class Classifier:
             self._store.check_writable()
             classes = lookup.like_known_labels(snapshot.vocabulary, dataset.classes)
             self._checked_labels(classes)
-            if not data_options(config).keeps("spellings"):
+            if not datasets.options_to_learn(config, self._encoder.setup).keeps("spellings"):
                 lookup.refuse_lookalikes(snapshot.vocabulary, classes, config.data)
             absent = Readings.of(snapshot).absent(snapshot)
             unwanted = absent[:0] if overwrite else absent

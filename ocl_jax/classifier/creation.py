@@ -143,7 +143,7 @@ def refuse_other_settings(setup: Setup, arguments: dict[str, Any], chosen: dict[
         given = lasting_name(value) if key == "backbone" else value
         is_automatic = key in ("metric", "scale", "dataset.levels") and value == "auto"
         if (
-            key != "cache_dir"
+            key not in ("cache_dir", "dataset.keep")
             and not is_automatic
             and given not in (stored[key], resolved.get(key))
         ):

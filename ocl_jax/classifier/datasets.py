@@ -1,6 +1,7 @@
 """Predicting and teaching a dataset at a time, through the feature cache."""
 
 import collections
+import dataclasses
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from ml_collections import ConfigDict
 
 from data_pipelines.base.errors import InputError
 from data_pipelines.load import load, load_unlabelled
+from data_pipelines.options import DataOptions
 from data_pipelines.stream import Dataset, Features, Images, Split
 from ocl_jax.classifier import predictions
 from ocl_jax.classifier.batches import Encoded
@@ -25,6 +27,7 @@ from ocl_jax.learners.knn.options import checked_features
 from ocl_jax.learners.knn.store import Store
 from ocl_jax.learners.knn.vocabulary import Label
 from ocl_jax.storage import layout
+from ocl_jax.workdir.setup import Setup
 from ocl_jax.workdir.workdir import Workdir
 
 _BLOCK = 1024
@@ -55,8 +58,19 @@ def _load(config: ConfigDict, split: str, strict: bool) -> Dataset:
         raise InputError("No data was given. Add --data, such as a folder of class folders.")
     setup = Workdir.open(config.workdir).stored_setup()
     table = setup.resolved.table if setup else {}
-    options = data_options(config, split=split)
+    options = options_to_learn(config, setup, split)
     return load(config.data, options, as_spelled=True, strict=strict, **table)
+
+
+def options_to_learn(config: ConfigDict, setup: Setup | None, split: str = "none") -> DataOptions:
+    """Read the data of `config` by the rules that the classifier of `setup` began with."""
+    options = data_options(config, split=split)
+    if not setup:
+        return options
+    own = setup.config["dataset"]
+    levels = setup.resolved.levels if options.levels == "auto" else options.levels
+    keep = f"{options.keep},{own['keep']}"
+    return dataclasses.replace(options, rules=own["rules"], keep=keep, levels=levels)
 
 
 def true_labels(config: ConfigDict) -> dict[str | int, str]:
@@ -239,6 +253,6 @@ def _good_rows(
     index.cover({split: len(rows) for split, rows in dataset.splits.items()}, listing)
     features, rows = index.features(), {split: index.good_rows(split) for split in dataset.splits}
     unclear = np.empty(0, np.uint64)
-    if not data_options(config).keeps("conflicts"):
+    if not options_to_learn(config, encoder.setup).keeps("conflicts"):
         unclear = index.with_two_labels()
     return features, rows, unclear

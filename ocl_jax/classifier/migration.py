@@ -213,4 +213,5 @@ def carried_over(setup: Setup, chosen: dict[str, Any]) -> dict[str, Any]:
     if "backbone" in chosen or setup.data:  # a run's scaler is for its stream
         keys.remove("scale")
     resolved = {"method": method, "dataset.levels": setup.resolved.levels}
+    resolved["dataset.keep"] = setup.config["dataset"]["keep"]
     return resolved | dict(leaves({key: setup.config[key] for key in keys})) | chosen

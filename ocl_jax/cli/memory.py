@@ -177,7 +177,8 @@ def _learn(flags: argparse.Namespace) -> None:
 
     also = ("data", "dataset", "cache_dir", "max_broken", "remember", "checkpoint")
     config, chosen = _config(flags, *_SETTINGS, *also)
-    chosen |= {"cache_dir": config.cache_dir}  # a new classifier's own; another's for this command
+    # A new classifier stores these. Another takes them for this command.
+    chosen |= {"cache_dir": config.cache_dir, "dataset.keep": config.dataset.keep}
     dataset = datasets.load_to_learn(config)
     classifier = Classifier.open_or_create(config.workdir, chosen, flags.keep_pictures, dataset)
     if flags.keep_pictures:

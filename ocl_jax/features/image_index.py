@@ -17,6 +17,8 @@ from ocl_jax.storage.csv_files import write_csv
 from ocl_jax.storage.layout import ERASED_HASH
 
 _MOST_RECHECKED = 100_000  # a split; looking at 39M files would make every resume take hours
+_COPY_HASH = 2  # in place of that of a picture which the stream has had already
+_NO_IMAGE = (0, ERASED_HASH, _COPY_HASH)
 
 
 class ImageIndex:
@@ -40,7 +42,7 @@ class ImageIndex:
         for split, known in self._identities.items():
             for place in range(0, len(known), len(known) // _MOST_RECHECKED + 1):
                 row, (stamp, content) = int(self._dataset.splits[split][place]), known[place]
-                if content == ERASED_HASH:
+                if content in (ERASED_HASH, _COPY_HASH):
                     continue
                 if content:
                     same = extraction.stamp_of(images, row) == stamp
@@ -59,28 +61,47 @@ class ImageIndex:
         if hosts.is_writer() and (self._grown or not path.exists()):
             files.write_arrays(path, {str(key): rows for key, rows in self._identities.items()})
 
-    def cover(self, wanted: dict[Split, int], listing: Path | None) -> None:
-        """Embed rows until each split has that many good ones, or ends. List the broken ones."""
+    def cover(self, wanted: dict[Split, int], listing: Path | None, once: bool = False) -> None:
+        """Embed rows until each split has that many good ones, or ends. List the broken ones.
+
+        With `once`, a train row is no good one if an earlier one has its picture and its label.
+        """
         totals = {split: len(rows) for split, rows in self._dataset.splits.items()}
         allowed = self._max_broken * sum(min(wanted[split], totals[split]) for split in totals)
         for split in totals:
             while len(self.skipped()) <= allowed:
                 known = self._identities[split]
-                lacking = wanted[split] - int(np.count_nonzero(known["hash"]))
+                lacking = wanted[split] - int((~np.isin(known["hash"], (0, _COPY_HASH))).sum())
                 rows = self._dataset.splits[split][len(known) : len(known) + max(lacking, 0)]
                 if not len(rows):
                     break
                 found = self.extractor.embed(rows, allowed - len(self.skipped()))
                 self._identities[split] = np.concatenate([known, found])
                 self._grown = True
+                if once and split == "train":
+                    self._mark_copies()
+        if len(copies := np.flatnonzero(self._identities["train"]["hash"] == _COPY_HASH)):
+            logging.warning(
+                "Pictures left out of the stream, as they are copies of earlier ones: %d, such as "
+                "%s. --keep=copies streams them.",
+                len(copies),
+                self.extractor.images.names(self._dataset.splits["train"][copies[:1]])[0],
+            )
         skipped = self.skipped()
         if len(skipped):
             self._report_skipped(skipped, listing, too_many=len(skipped) > allowed)
 
+    def _mark_copies(self) -> None:
+        hashes = self._identities["train"]["hash"]
+        labels = self._dataset.labels[self._dataset.splits["train"][: len(hashes)]]
+        _, first, same = np.unique(hashes, return_index=True, return_inverse=True)
+        is_later = (first[same] < np.arange(len(hashes))) & (labels[first[same]] == labels)
+        hashes[is_later & ~np.isin(hashes, _NO_IMAGE)] = _COPY_HASH
+
     def without_copies(self, taught: Sequence[Split]) -> np.ndarray:
         """Return the good test rows whose images are in none of the `taught` splits."""
         known = self._identities["test"]["hash"]
-        is_good = ~np.isin(known, [0, ERASED_HASH])
+        is_good = ~np.isin(known, _NO_IMAGE)
         rows = self._dataset.splits["test"][: len(known)]
         is_copy = is_good & np.isin(known, self._hashes_in(taught)[1])
         if is_copy.any():
@@ -113,13 +134,13 @@ class ImageIndex:
         """Return the rows of these `splits` whose images are known and whole, and their hashes."""
         known = [self._identities[split]["hash"] for split in splits]
         rows = [self._dataset.splits[s][: len(each)] for s, each in zip(splits, known, strict=True)]
-        is_good = ~np.isin(hashes := np.concatenate(known), [0, ERASED_HASH])
+        is_good = ~np.isin(hashes := np.concatenate(known), _NO_IMAGE)
         return np.concatenate(rows)[is_good], hashes[is_good]
 
     def good_rows(self, split: Split) -> np.ndarray:
         """Return the dataset's rows that `split` visits. In train, forgotten ones keep a place."""
         hashes = self._identities[split]["hash"]
-        left_out = [0] if split == "train" else [0, ERASED_HASH]
+        left_out = (0, _COPY_HASH) if split == "train" else _NO_IMAGE
         return self._dataset.splits[split][: len(hashes)][~np.isin(hashes, left_out)]
 
     def skipped(self) -> np.ndarray:

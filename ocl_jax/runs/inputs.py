@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from data_pipelines.base.errors import InputError
 from data_pipelines.diagnostics import leaks
 from data_pipelines.diagnostics.inspection import describe_outliers
+from data_pipelines.readers import folders
 from data_pipelines.stream import Dataset, Features, Images, Origin, Split
 from ocl_jax.config import data_options
 from ocl_jax.distributed import hosts, interrupts
@@ -183,7 +184,9 @@ def prepare(
             index.load(workdir.images)
             if not progress.taught:  # else the stream is over, and forgotten photos may be gone
                 interrupts.watched(lambda: index.refuse_changed_images(workdir.path))
-        index.cover(_wanted(config, resolved, dataset, learner), workdir.skipped)
+        # A table or a published order says what the stream is, repeats and all. Folders do not.
+        once = dataset.layout == folders.LAYOUT and not options.keeps("copies")
+        index.cover(_wanted(config, resolved, dataset, learner), workdir.skipped, once)
         index.save(workdir.images)
         rows = {split: index.good_rows(split) for split in rows}
         if not (resuming or options.keeps("conflicts")):

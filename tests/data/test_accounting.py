@@ -55,7 +55,7 @@ def test_files_that_a_manifest_does_not_list_are_counted(tmp_path):
     put(tmp_path / "data/notes.md", "")
     found = notes(read(tmp_path / "data"))
     assert "without a label in this reading: 1, such as train/owl3.jpg" in found
-    assert "nor part of the data: 1, such as notes.md" in found
+    assert "does not use them: 1, such as notes.md" in found
 
 
 def test_most_pictures_outside_the_class_folders(tmp_path):
@@ -96,6 +96,9 @@ def test_a_minute_of_the_day_named_time(tmp_path):
         ("label_id", lambda y, n: y),
         ("code", lambda y, n: 7 - 2 * y),
         ("is_target_owl", lambda y, n: int(y == 2)),
+        ("is_owl", lambda y, n: int(y == 2)),
+        ("gappy", lambda y, n: y if n else ""),
+        ("label_once_wrong", lambda y, n: y if n else 2 - y + (y == 1)),
         ("subclass", lambda y, n: 2 * y + n % 2),
     ],
 )
@@ -130,7 +133,8 @@ def test_real_tables_have_no_answers_copies_or_lists():
     ("extra", "kind"),
     [
         ("_unlabeled/{label}{n}.jpg", "unlabelled"),
-        ("No Label/{label}{n}.jpg", "unlabelled"),
+        ("Unlabelled (1)/{label}{n}.jpg", "unlabelled"),
+        ("{label}/mask_{n}.png", "masks"),
         ("{label}/{n}_mask.png", "masks"),
         ("{label}/{n}_mask_1.png", "masks"),
         ("{label}/masks/{n}.png", "masks"),
@@ -160,9 +164,11 @@ def test_masks_in_a_folder_beside_the_images(tmp_path):
 
 def test_classes_that_only_sound_like_masks_or_copies(tmp_path):
     names = ["mask/1.jpg", "no_mask/1.jpg", "mask/face_mask.jpg", "mask/more/1.jpg", "label/1.jpg"]
+    names += ["mask/mask_1.jpg", "Mustang/1.jpg", "Mustang GT/1.jpg", "ground_truth/1.jpg"]
     for seed, name in enumerate(names):
-        put(tmp_path / name, picture(seed))
-    assert sorted(labelled(read(tmp_path))) == sorted(names)
+        put(tmp_path / "train" / name, picture(seed))
+    assert sorted(labelled(read(tmp_path / "train"))) == sorted(names)
+    assert len(read(tmp_path).labels) == len(names)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +176,7 @@ def test_classes_that_only_sound_like_masks_or_copies(tmp_path):
     [
         (["train/images/{label}{n}.jpg", "valid/images/{label}{n}.jpg"], "what an export calls"),
         (["{label}/{n}.jpg", "{label}_mask/{n}.png"], "seems to hold the masks of cat/"),
+        (["{label}/{n}.jpg", "test/{label}{n}.jpg"], "test/ is named as a split is"),
         (["{label}/{n}.jpg", "more/{label}/x{n}.jpg"], "more/ holds folders named as the other"),
     ],
 )
@@ -186,6 +193,9 @@ def test_folders_that_are_no_classes_are_not_taught_either(patterns, message, tm
         (["cat dog", "owl cat"], "label_kind=classes"),
         (["cat|owl"], "label_kind=classes"),
         (["['cat', 'bee']"], "label_kind=classes"),
+        (["a|b", "b|c"], "label_kind=classes"),
+        (["no label"], "keep=unlabelled"),
+        (["pet|a", "pet|b"], ""),
         (["Unlabeled"], "keep=unlabelled"),
         (["?"], "keep=unlabelled"),
         (["red owl", "wild cat", "cat owl", "dog, Canis"], ""),
@@ -201,7 +211,7 @@ def test_labels_that_are_no_classes(more, flag, tmp_path):
 
 def test_whole_labels_written_as_floats(tmp_path):
     path = put(tmp_path / "a.csv", "label,x\n1,0\n1.0,1\n2.0,2\n1.10,3\n1.1,4\n1,5\n1.1,6\n")
-    dataset = read(path, label_kind="classes")
+    dataset = read(path, label_kind="classes", keep="spellings")
     assert [dataset.classes[n] for n in dataset.labels[:5]] == ["1", "1", "2.0", "1.10", "1.1"]
 
 
@@ -213,7 +223,8 @@ def test_coco_and_other_json(tmp_path):
         "categories": [{"id": n, "name": name} for n, name in enumerate(CLASSES, 1)],
     }
     records = [{"file": name, "class": label} for name, label in expected.items()]
-    for content in (records, expected, coco):
+    fifty_one = {"classes": CLASSES, "labels": {k: CLASSES.index(v) for k, v in expected.items()}}
+    for content in (records, expected, fifty_one, coco):
         dataset = read(put(tmp_path / "a.json", json.dumps(content, indent=2).encode("utf-16")))
         assert labelled(dataset) == expected
     assert "have no annotation: 1" in notes(dataset)
@@ -246,12 +257,23 @@ def test_features_and_labels_in_two_files(names, delimiter, headers, tmp_path):
 
 
 def test_label_files_by_id_and_as_arrays(tmp_path):
-    path = put(tmp_path / "X.csv", "id,a\n7,0.5\n8,1.5\n")
-    put(tmp_path / "y.csv", "id,kind\n7,dog\n8,cat\n")
-    assert load(path).labels.tolist() == [1, 0]
-    put(tmp_path / "y.csv", "id,kind\n8,cat\n7,dog\n")
-    with pytest.raises(InputError, match="by id"):
-        load(path)
+    path = put(tmp_path / "X.csv", "patient,a\n7,0.5\n8,1.5\n")
+    for text in (
+        "Patient,kind\n8,cat\n7,dog\n",
+        "cat,dog\n0,1\n1,0\n",
+        '"dog"\n"cat"\n',
+        "age,class\n40,dog\n30,cat\n",
+    ):
+        put(tmp_path / "y.csv", text)
+        dataset = load(path)
+        assert (dataset.classes, dataset.labels.tolist()) == (["cat", "dog"], [1, 0])
+        assert ("patient" in dataset.inputs.columns) == ("Patient" not in text)
+    for text, message in (("patient,k\n7,a\n9,b", "by 'patient'"), ("k,age\na,1\nb,2", "Choose")):
+        put(tmp_path / "y.csv", text)
+        with pytest.raises(InputError, match=message):
+            load(path)
+    np.savetxt(tmp_path / "y.csv", [1, 0])
+    assert load(path).classes == ["0", "1"]
     np.save(tmp_path / "X.npy", [[0.5], [1.5]]), np.save(tmp_path / "y.npy", [4, 3])
     assert load(tmp_path / "X.npy").classes == [3, 4]
 

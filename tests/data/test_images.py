@@ -100,7 +100,8 @@ def test_pages_are_channels_but_previews_and_films_are_not():
         data = encoded(first, format, save_all=True, append_images=others)
         return decode(data, rendering=Rendering(**rules)).getpixel((0, 0))
 
-    assert colour("TIFF", *pages[:2]) == (10, 20, 0) and colour("TIFF", *pages) == (30, 20, 30)
+    assert colour("TIFF", *pages[:2]) == (10, 20, 0) and colour("TIFF", *pages[:3]) == (10, 20, 30)
+    assert colour("TIFF", *pages) != colour("TIFF", pages[3], *pages[1:3], pages[0])
     assert colour("TIFF", *(page.convert("RGB") for page in pages[:2])) == (15, 15, 15)
     assert colour("TIFF", pages[0], pages[1].reduce(2)) == (10, 10, 10)
     assert colour("TIFF", *pages, rules=2) == colour("GIF", *pages) == (10, 10, 10)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ocl_jax.cli.main import main
 from tests.formats.record_readings import ARCHIVE, RUNS, neighbours, predictions
 
 
@@ -25,6 +26,8 @@ def test_a_run_ends_as_it_would_have(name, recorded):
 
 @pytest.mark.needs("faiss")
 def test_a_classifier_sees_its_pictures_as_it_did(recorded):
+    assert neighbours("classifier") == recorded["classifier"]
+    assert main(["learn", "--workdir=classifier", "--data=photos/train"]) == 0
     assert neighbours("classifier") == recorded["classifier"]
 
 

@@ -50,6 +50,19 @@ def test_copies_of_training_pictures_are_not_scored(cli):
     assert [len(Results(run).test["prediction"]) for run in ("w", "resumed", "kept")] == [3, 3, 9]
 
 
+def test_a_folders_copies_are_streamed_once(cli, summary):
+    for label, n, image in shapes(6):
+        save(image, f"d/{label}/{n}.png"), save(image, f"d/{label}/{n} (1).png")
+    run = f"run --data=d --split=none {PIXELS}"
+    assert "copies of earlier ones: 18" in cli(f"{run} --workdir=w").err
+    for limit in (12, 0):
+        cli(f"{run} --workdir=resumed --limit={limit}")
+        assert summary("resumed")["samples"] == (limit or 18)
+    assert cli("export --workdir=resumed").out == cli("export --workdir=w").out
+    cli(f"{run} --workdir=kept --keep=copies")
+    assert summary("kept")["samples"] == 36
+
+
 def test_copied_rows_are_not_scored_unless_they_repeat_by_themselves():
     labels, features = blobs(80)
     features[70:], labels[70:] = features[:10], labels[:10]
@@ -72,6 +85,8 @@ def test_one_photo_in_two_class_folders(cli):
         line = f"{command} --data=d --workdir={command[:3]} {PIXELS}"
         assert "Photos with two labels: 2." in cli(line, status=2).err
         cli(f"{line} --keep=conflicts")
+    cli("learn --data=d --workdir=new --backbone=pixels --keep=conflicts")
+    cli("learn --data=d --workdir=new")  # it has kept the flag
 
 
 def on_transparency(image, label, name):
@@ -116,6 +131,8 @@ def test_a_classifier_keeps_the_levels_that_it_began_with(cli):
     Classifier.create("w", "pixels", 4, levels="7000,7500")
     cli("learn --data=d --workdir=w")
     assert "7000,7500" in cli("learn --data=d --workdir=w --levels=each", status=2).err
+    Classifier.create("low", "pixels", 4, levels="100,500")
+    assert "lie outside 100 to 500" in cli("learn --data=d --workdir=low", status=2).err
 
 
 def test_a_class_is_one_however_it_is_spelled(cli):
