@@ -56,6 +56,8 @@ def _one_column(path: Path, table: Table, options: DataOptions) -> Table | None:
     if not lines or re.search(r"[,;\t]", re.sub('"[^"]*"', "", lines[0])):
         return None
     cells = [next(csv.reader([line]))[0] if line[0] == '"' else line for line in lines]
+    if len(cells) > 1 and all(re.match(r"-?[\d.]+(e[-+]\d+)?\s", cell) for cell in cells):
+        raise InputError(f"{path}: has several values a line. Keep the label alone, or use CSV.")
     is_odd = cells[0] not in cells[1:] or cells[0] == table.header[0] == "0"  # as in pandas
     has_header = columns.role_of(cells[0]) == "label" or (is_odd and len(cells) > len(table))
     name = cells.pop(0) if has_header else options.label_column or "label"

@@ -272,6 +272,9 @@ def test_label_files_by_id_and_as_arrays(tmp_path):
         put(tmp_path / "y.csv", text)
         with pytest.raises(InputError, match=message):
             load(path)
+    np.savetxt(tmp_path / "y.csv", np.eye(2))
+    with pytest.raises(InputError, match="several values a line"):
+        load(path)
     np.savetxt(tmp_path / "y.csv", [1, 0])
     assert load(path).classes == ["0", "1"]
     np.save(tmp_path / "X.npy", [[0.5], [1.5]]), np.save(tmp_path / "y.npy", [4, 3])

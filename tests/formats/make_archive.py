@@ -8,6 +8,7 @@ Run it once for each new format version, and never replace an archive. The data 
 import contextlib
 import json
 import os
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -18,6 +19,7 @@ from PIL import Image
 
 from ocl_jax import ACM, Classifier, Hybrid
 from ocl_jax.cli.main import main
+from tests.models.test_pretrained import write_case
 from tests.remote.conftest import loopback_store
 
 RUN = "run --data=photos.csv --backbone=grey_pixels --resolution=3 --cache_dir=cache --shift=2"
@@ -28,6 +30,16 @@ METHODS = {
     "logistic": "",
     "er": "--config.network.widths=4 --config.replay.batch_size=16",
 }
+ADAPTING = (
+    "run --data=photos.csv --workdir=adapted --backbone=vit --resolution=12 --cache_dir=cache "
+    "--adapt=doubling --config.adaptation.start=8 --config.adaptation.steps=3 --precision=float32"
+)
+
+
+def write_random_vit():
+    """The weights are seeded, so the archive need not hold them."""
+    Path("vit").mkdir()
+    write_case("transformers_vit", Path("vit"))
 
 
 def write_photos(rng):
@@ -49,6 +61,26 @@ def write_runs():
         with open(f"{method}.csv", "w") as file, contextlib.redirect_stdout(file):
             assert main(["export", f"--workdir={method}"]) == 0
     Path("commands.json").write_text(json.dumps(commands))
+
+
+def write_adapted_run():
+    write_random_vit()
+    assert main([*ADAPTING.split(), "--limit=48"]) == 0
+    with open("adapted.csv", "w") as file, contextlib.redirect_stdout(file):
+        assert main(["export", "--workdir=adapted"]) == 0
+    shutil.rmtree("vit")
+
+
+def write_settled_classifiers():
+    """One has the range of its deep greys, and one the means of its columns."""
+    for n, label in enumerate("abc"):
+        Path("deep", label).mkdir(parents=True)
+        pixels = 7000 + 100 * n + np.arange(50, dtype=np.uint16).reshape(5, 10)
+        Image.fromarray(pixels).save(f"deep/{label}/0.png")
+    Path("table.csv").write_text("x,y,label\n0,1,a\n10,1,b\n20,2,c\n")
+    learn = ["learn", "--method=acm", "--config.k=1", "--config.metric=euclidean"]
+    assert main([*learn, "--data=deep", "--workdir=of_deep", "--backbone=grey_pixels"]) == 0
+    assert main([*learn, "--data=table.csv", "--workdir=of_table"]) == 0
 
 
 def write_memories(rng):
@@ -104,5 +136,7 @@ if __name__ == "__main__":
         write_memories(rng)
         write_classifier("classifier")
         write_objects()
+        write_adapted_run()
+        write_settled_classifiers()
         assert main(["build", "manifest", "--manual_dir=photos.csv", "--data_dir=built"]) == 0
         archive.add(".", filter=is_stored_state)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ocl_jax
 from data_pipelines.load import load
@@ -17,12 +18,15 @@ from ocl_jax.report import tables
 from ocl_jax.report.series import group
 from ocl_jax.runs.results import Results
 from ocl_jax.storage.upgrade import FORMAT_VERSION
+from tests.formats.make_archive import ADAPTING, write_random_vit
 from tests.remote.conftest import bucket, server  # noqa: F401
 
 pytestmark = pytest.mark.needs("faiss")
 
 VERSIONS = sorted(int(path.name[1:-7]) for path in Path(__file__).parent.glob("v*.tar.xz"))
 since_version_2 = pytest.mark.parametrize("unpacked", VERSIONS[1:], indirect=True)
+since_version_3 = pytest.mark.parametrize("unpacked", VERSIONS[2:], indirect=True)
+before_version_3 = pytest.mark.parametrize("unpacked", VERSIONS[:2], indirect=True)
 
 
 @pytest.fixture(autouse=True, params=VERSIONS)
@@ -31,6 +35,10 @@ def unpacked(request, tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ocl_jax.report.page.write_report", lambda *arguments: None)
+
+
+def test_todays_version_has_its_archive():
+    assert list(range(1, FORMAT_VERSION + 1)) == VERSIONS
 
 
 def test_runs_keep_their_predictions_and_go_on(capsys):
@@ -43,6 +51,7 @@ def test_runs_keep_their_predictions_and_go_on(capsys):
         assert len(rows) == 1 + 128 and rows[: len(stored)] == stored
 
 
+@before_version_3
 def test_a_flag_that_names_todays_default_is_a_change(capsys):
     command = json.loads(Path("commands.json").read_text())["er"]
     assert main([*command, "--config.replay.stream=unlimited"]) == 2
@@ -50,6 +59,7 @@ def test_a_flag_that_names_todays_default_is_a_change(capsys):
     assert main([*command, "--config.scale=auto"]) == 0
 
 
+@before_version_3
 def test_a_report_tells_an_old_run_from_a_new_one():
     command = json.loads(Path("commands.json").read_text())["acm"]
     assert main([*command, "--workdir=new"]) == 0
@@ -145,3 +155,25 @@ def test_an_older_classifiers_labels_and_forgetting_stand_until_overwritten(caps
     assert before.items() <= labels().items() and "corrected 0" in capsys.readouterr().out
     assert main([*learn, "--overwrite"]) == 0
     assert labels() == dict(row.split(",") for row in rows)
+
+
+@since_version_3
+def test_an_adapted_run_goes_on(capsys):
+    write_random_vit()
+    assert main(ADAPTING.split()) == 0, capsys.readouterr().err
+    capsys.readouterr()
+    assert main(["export", "--workdir=adapted"]) == 0
+    rows, stored = (
+        capsys.readouterr().out.splitlines(),
+        Path("adapted.csv").read_text().splitlines(),
+    )
+    assert len(rows) == 1 + 128 and rows[: len(stored)] == stored
+
+
+@since_version_3
+def test_classifiers_keep_their_levels_and_means(capsys):
+    picture = Image.fromarray(np.full((5, 10), 7125, np.uint16))
+    assert ocl_jax.Classifier.load("of_deep").predict(picture).tolist() == ["b"]
+    Path("gap.csv").write_text("x,y\n?,1\n")
+    assert main(["predict", "--workdir=of_table", "--data=gap.csv"]) == 0
+    assert next(csv.DictReader(capsys.readouterr().out.splitlines()))["label"] == "b"
