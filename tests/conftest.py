@@ -6,8 +6,9 @@ import pytest
 from absl import logging
 from hypothesis import settings
 
-# Spinning OpenMP threads would starve the other test process.
+# Spinning OpenMP and OpenBLAS threads would starve the other test process.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The oracles multiply in float32, where an accelerator would choose TF32 or bfloat16.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 # Most programs here run once on tiny arrays, so optimising them would double the tests' time.
