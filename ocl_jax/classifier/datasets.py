@@ -160,8 +160,8 @@ class Lessons:
         self.source = source_of(config)
         self._dataset, self._classes, self._unwanted = dataset, np.array(classes, object), unwanted
         self._width, self._adapted_on = encoder.embedder.width, encoder.adapted_on
-        good = _good_rows(encoder, dataset, config, set(unwanted.tolist()))
-        self._features, rows, unclear = good
+        screened = _screen(encoder, dataset, config, set(unwanted.tolist()))
+        self._features, rows, self.broken, unclear = screened
         self._load = streams.feature_loader(self._features, encoder.embedder)
         self._test_rows = rows["test"]
 
@@ -174,7 +174,6 @@ class Lessons:
         distinct = distinct[~np.isin(hashes[distinct], unclear)]
         self._rows, self.hashes = to_teach[distinct], hashes[distinct]
         self.labels = self._classes[dataset.labels[self._rows]]
-        self.broken = len(dataset.labels) - len(to_teach) - len(self._test_rows)
 
     def batches(self) -> list[np.ndarray]:
         """Return the places among `hashes`, as many at a time as are taught together."""
@@ -240,19 +239,27 @@ def _extractor(
     return extraction.Extractor(inputs, encoder.backbone, encoder.cache_dir(cache_dir), unwanted)
 
 
-def _good_rows(
+class _Screened(NamedTuple):
+    features: Features
+    rows: dict[Split, np.ndarray]  # whose images are whole, and in test no copies
+    broken: int = 0
+    unclear: np.ndarray = np.empty(0, np.uint64)  # the hashes of photos with two labels
+
+
+def _screen(
     encoder: Encoder, dataset: Dataset, config: ConfigDict, unwanted: Container[int]
-) -> tuple[Features, dict[Split, np.ndarray], np.ndarray]:
-    """Return the features, each split's rows with whole images, and the hashes with two labels."""
+) -> _Screened:
+    """Embed the images of `dataset`, and list the broken ones."""
     extractor = _extractor(encoder, dataset.inputs, config.cache_dir, unwanted)
     if not extractor:
         assert isinstance(dataset.inputs, Features)
-        return dataset.inputs, dataset.splits, np.empty(0, np.uint64)
+        return _Screened(dataset.inputs, dataset.splits)
     index = ImageIndex(dataset, extractor, config.max_broken)
     listing = Workdir.open(config.workdir).path / layout.SKIPPED_IN_LEARN
     index.cover({split: len(rows) for split, rows in dataset.splits.items()}, listing)
-    features, rows = index.features(), {split: index.good_rows(split) for split in dataset.splits}
-    unclear = np.empty(0, np.uint64)
-    if not options_to_learn(config, encoder.setup).keeps("conflicts"):
-        unclear = index.with_two_labels()
-    return features, rows, unclear
+    options = options_to_learn(config, encoder.setup)
+    if not options.keeps("copies"):
+        index.leave_out_test_copies(("pretrain", "train"))
+    rows = {split: index.good_rows(split) for split in dataset.splits}
+    found = _Screened(index.features(), rows, len(index.skipped()))
+    return found if options.keeps("conflicts") else found._replace(unclear=index.with_two_labels())

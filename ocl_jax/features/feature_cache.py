@@ -59,6 +59,13 @@ class FeatureCache:
         """Return whether the features of each of `hashes` are here."""
         return self._by_hash.newest(hashes) >= 0
 
+    def checksums(self, hashes: np.ndarray) -> np.ndarray:
+        """Return the CRC-32 of the features of each of `hashes`, or -1 if they are not here."""
+        entries = self._by_hash.newest(hashes)
+        found = np.full(len(hashes), -1, np.int64)
+        found[entries >= 0] = self._keys.rows["checksum"][entries[entries >= 0]]
+        return found
+
     def read(self, hashes: np.ndarray) -> np.ndarray | None:
         """Return the features, or None if some are not here or have proved damaged."""
         entries = self._by_hash.newest(hashes)

@@ -7,9 +7,9 @@ import numpy as np
 from absl import logging
 
 from data_pipelines.base import atomic
-from data_pipelines.base.errors import InputError
+from data_pipelines.base.errors import BrokenImageError, InputError
 from data_pipelines.diagnostics import leaks
-from data_pipelines.stream import Dataset, Split
+from data_pipelines.stream import Dataset, Images, Split
 from ocl_jax.distributed import hosts
 from ocl_jax.features import extraction
 from ocl_jax.storage import files
@@ -17,7 +17,7 @@ from ocl_jax.storage.csv_files import write_csv
 from ocl_jax.storage.layout import ERASED_HASH
 
 _MOST_RECHECKED = 100_000  # a split; looking at 39M files would make every resume take hours
-_COPY_HASH = 2  # in place of that of a picture which the stream has had already
+_COPY_HASH = 2  # in place of that of a picture which an earlier row has too
 _NO_IMAGE = (0, ERASED_HASH, _COPY_HASH)
 
 
@@ -98,16 +98,23 @@ class ImageIndex:
         is_later = (first[same] < np.arange(len(hashes))) & (labels[first[same]] == labels)
         hashes[is_later & ~np.isin(hashes, _NO_IMAGE)] = _COPY_HASH
 
-    def without_copies(self, taught: Sequence[Split]) -> np.ndarray:
-        """Return the good test rows whose images are in none of the `taught` splits."""
-        known = self._identities["test"]["hash"]
-        is_good = ~np.isin(known, _NO_IMAGE)
-        rows = self._dataset.splits["test"][: len(known)]
-        is_copy = is_good & np.isin(known, self._hashes_in(taught)[1])
-        if is_copy.any():
-            example = self.extractor.images.names(rows[is_copy][:1])[0]
-            logging.warning("%s", leaks.describe_copies(int(is_copy.sum()), example))
-        return rows[is_good & ~is_copy]
+    def leave_out_test_copies(self, taught: Sequence[Split]) -> int:
+        """Mark the test images that are in a `taught` split too, by bytes or pixels; count them."""
+        tested, images = self._identities["test"]["hash"], self.extractor.images
+        if self._grown:
+            rows, hashes = self._hashes_in(taught)
+            tested[np.isin(tested, hashes)] = _COPY_HASH
+            # Equal pixels give equal features, so only those few need to be decoded again.
+            ours, theirs = map(self.extractor.cache.checksums, (tested, hashes))
+            shared = np.setdiff1d(np.intersect1d(ours, theirs), [-1])
+            seen = {_pixel_hash(images, row) for row in rows[np.isin(theirs, shared)]} - {0}
+            for place in np.flatnonzero(np.isin(ours, shared)):
+                if _pixel_hash(images, self._dataset.splits["test"][place]) in seen:
+                    tested[place] = _COPY_HASH
+        copies = self._dataset.splits["test"][np.flatnonzero(tested == _COPY_HASH)]
+        if len(copies):
+            logging.warning("%s", leaks.describe_copies(len(copies), images.names(copies[:1])[0]))
+        return len(copies)
 
     def with_two_labels(self) -> np.ndarray:
         """Return the hashes that different files give different labels. Refuse too many.
@@ -175,3 +182,11 @@ class ImageIndex:
                 "Fix them, or raise --max_broken."
             )
         logging.warning("Skipped %d missing or broken images.%s", len(skipped), where)
+
+
+def _pixel_hash(images: Images, row: int) -> int:
+    try:
+        picture = images.open(int(row))
+    except BrokenImageError:
+        return 0
+    return hash((picture.size, picture.tobytes()))

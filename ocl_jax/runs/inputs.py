@@ -111,7 +111,7 @@ def choose_backbone(
         if takes_images:
             raise InputError(f"This learner takes images, but {config.data} holds features.")
     elif takes_images:
-        backbone = _cheapest()
+        backbone = load_backbone("pixels", resolution=1)  # whose fingerprint such runs store
     else:
         backbone = backbone_of(config, precision, with_configs)
     if config.precision != "auto" and not (backbone and backbone.parameters):
@@ -122,8 +122,8 @@ def choose_backbone(
 
 
 def _cheapest() -> Backbone:
-    """Return the backbone for a pass that has only to hash the images and find the broken ones."""
-    return load_backbone("pixels", resolution=1)
+    """Return the backbone for a pass that has only to find broken images and copies."""
+    return load_backbone("pixels", resolution=2)
 
 
 def origin_of(name: str, backbone: Backbone) -> Origin:
@@ -178,7 +178,8 @@ def prepare(
     seconds, skipped = 0.0, 0
     if isinstance(source, Images):
         assert backbone
-        extractor = Extractor(source, _cheapest() if adapts else backbone, config.cache_dir)
+        is_frozen = learner.inputs == "features" and not adapts
+        extractor = Extractor(source, backbone if is_frozen else _cheapest(), config.cache_dir)
         index = ImageIndex(dataset, extractor, config.max_broken)
         if progress:
             index.load(workdir.images)
@@ -187,12 +188,12 @@ def prepare(
         # A table or a published order says what the stream is, repeats and all. Folders do not.
         once = dataset.layout == folders.LAYOUT and not options.keeps("copies")
         index.cover(_wanted(config, resolved, dataset, learner), workdir.skipped, once)
+        if not options.keeps("copies"):
+            index.leave_out_test_copies(_taught_splits(config, resolved))
         index.save(workdir.images)
         rows = {split: index.good_rows(split) for split in rows}
         if not (resuming or options.keeps("conflicts")):
             index.with_two_labels()  # a few stay, as the stream's own noise
-        if not options.keeps("copies"):
-            rows["test"] = index.without_copies(_taught_splits(config, resolved))
         features: Features = index.features()
         if learner.inputs == "features":
             features.origin, seconds = origin_of(config.backbone, backbone), extractor.seconds

@@ -110,7 +110,7 @@ def test_a_run_keeps_the_preprocessing_that_it_began_with(
     filters, prepare = set(), Preprocessing.__call__
 
     def watched(self, image):
-        if self.resolution > 1:  # and so not the pass that looks for broken images
+        if self.resolution > 2:  # and so not the pass that looks for broken images
             filters.add(self.filter)
         return prepare(self, image)
 

@@ -1,5 +1,6 @@
 """Runs and classifiers on data that gives its answers away, or hides its signal. All is drawn."""
 
+import shutil
 import unicodedata
 from pathlib import Path
 
@@ -48,6 +49,22 @@ def test_copies_of_training_pictures_are_not_scored(cli):
     for limit in (3, 0):
         cli(f"run --data=d --workdir=resumed {PIXELS} --limit={limit}")
     assert [len(Results(run).test["prediction"]) for run in ("w", "resumed", "kept")] == [3, 3, 9]
+
+
+def test_a_copy_that_was_saved_anew_is_not_scored_by_any_method(cli):
+    for label, n, image in shapes(8):
+        if n < 7:
+            save(image, f"d/train/{label}/{n}.png")
+        if n > 4:
+            save(image.convert("RGB"), f"d/test/{label}/{n}.bmp")
+    er = "--config.network.kind=small_resnet --config.network.blocks=1 --config.network.widths=4"
+    for method, flags in (("acm", ""), ("er", er)):
+        cli(f"run --data=d --workdir={method} --method={method} {PIXELS} {flags}")
+        assert {path[-5:] for path in about_test(method)["paths"]} == {b"7.bmp"}
+    shutil.rmtree("cache")
+    assert "training ones: 6" in cli(f"run --data=d --workdir=acm {PIXELS} --remember=all").err
+    said = cli(f"learn --data=d --workdir=w {PIXELS}").out
+    assert "0 broken" in said and said.endswith(" of 3.\n")
 
 
 def test_a_folders_copies_are_streamed_once(cli, summary):
