@@ -31,7 +31,6 @@ from data_pipelines.rows import Labels, Rows
 from data_pipelines.stream import Images
 from data_pipelines.trees import Archives, Folder, list_files
 
-_STRAY_IMAGES = 5  # fewer, in one folder, only illustrate a dataset that is packed beside them
 _COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 
 
@@ -52,8 +51,21 @@ class _Input:
     def may_be_packed(self) -> bool:
         """Whether a folder's Parquet files, tensors or archives may be its data."""
         images = [name for name in self.files if is_image(name)]
-        are_stray = len(images) < _STRAY_IMAGES and len({Path(name).parent for name in images}) < 2
+        are_few = len(images) <= accounting.MOST_ILLUSTRATIONS
+        are_stray = are_few and len({Path(name).parent for name in images}) < 2
         return self.options.format != "auto" or not images or (self.labelled and are_stray)
+
+    @functools.cached_property
+    def image_folders(self) -> Rows:
+        """A folder's images, labelled by their folders if labels are wanted."""
+        if self.labelled:
+            return folders.read(Folder(self.path), self.files, self.options)
+        return folders.read_unlabelled(Folder(self.path), self.files)
+
+    def files_in_any_order(self) -> list[str]:
+        """Return `files` if they have been listed. Else list them unsorted, which is quicker."""
+        is_listed = "files" in vars(self)
+        return self.files if is_listed else list(list_files(self.path, in_order=False))
 
     def folder(self) -> list[Path]:
         return [self.path] if self.path.is_dir() else []
@@ -108,7 +120,7 @@ def _accounted_for(given: _Input, rows: Rows, paths: list[Path], format: str) ->
     is_all_its_own = given.path in paths  # as a published layout defines what lies in it
     if given.file() or (is_all_its_own and isinstance(rows.inputs, Images)):
         return rows
-    files = list(list_files(given.path, in_order=False))  # sorting them would take longer
+    files = given.files_in_any_order()
     pictures = [name for name in files if is_image(name)]
     used = set()
     if isinstance(rows.inputs, ImageFiles):
@@ -163,11 +175,12 @@ def _parquet_shards(given: _Input) -> list[Path]:
 def _manifests_of_splits(given: _Input) -> list[Path]:
     """Find a table for each split, unless the images also lie in sound class folders."""
     options = given.options
-    tables = table_files.split_manifests_in(given.path, given.files, options)
-    if not (given.labelled and tables):
+    if not given.labelled:
+        return []
+    if not (tables := table_files.split_manifests_in(given.path, given.files, options)):
         return []
     try:
-        has_classes = not (options.label_column or _image_folders(given, []).warnings)
+        has_classes = not (options.label_column or given.image_folders.warnings)
     except InputError:  # the folders are no classes, which is usual where tables hold the labels
         has_classes = False
     return [] if has_classes and options.format == "auto" else tables
@@ -199,12 +212,6 @@ def _compressed_archive(given: _Input, paths: list[Path]) -> Rows:
     raise InputError(f"{paths[0]}: only .zip and plain .tar archives are read in place. Unpack it.")
 
 
-def _image_folders(given: _Input, paths: list[Path]) -> Rows:
-    if given.labelled:
-        return folders.read(Folder(given.path), given.files, given.options)
-    return folders.read_unlabelled(Folder(given.path), given.files)
-
-
 def _single_image(given: _Input, paths: list[Path]) -> Rows | None:
     if given.labelled or not is_image(given.path.name):
         return None
@@ -230,7 +237,7 @@ _READERS: tuple[tuple[str, _Find, _Read], ...] = (
     ("archive", lambda given: given.file(*_COMPRESSED), _compressed_archive),
     ("archive", lambda given: given.packed(".tar.gz", ".tgz")[:1], _compressed_archive),
     ("table", _manifests_of_splits, _tables),
-    ("folders", _Input.folder, _image_folders),
+    ("folders", _Input.folder, lambda given, _: given.image_folders),
     ("folders", _Input.file, _single_image),
     ("published", _Input.file, _published_file),
     ("arff", _Input.file, _stream_file),

@@ -34,12 +34,13 @@ class TrainedLearner:
 
     def __init__(self, results: Results, own: Learner | str | None, data: Any) -> None:
         self._results = results
-        self._rendering = results.workdir.read_setup().rendering
+        setup = results.workdir.read_setup()
+        self._rendering = setup.rendering
         self.classes = results.classes
         self.takes_images = results.resolved.data_kind == "images"
         # A learner that trains on the pictures themselves has no embedder.
         self._encoder = Encoder.read(results.workdir) if results.workdir.embedder.exists() else None
-        if kind := creation.LEARNERS.get(creation.method_of(results.workdir.read_setup())):
+        if kind := creation.LEARNERS.get(creation.method_of(setup)):
             memory = kind.load(results.workdir.path, read_only=True)
             with memory.store.reading() as snapshot:  # it may have been taught since
                 self.learner, self.classes = memory, list(snapshot.vocabulary.names)

@@ -108,8 +108,8 @@ class StreamBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
                 "format": 1,
                 "rows": _digest(shard.digest for shard in shards),
                 "files": _digest(shard.stamp for shard in shards),
+                "notes": self._source.notes,
             }
-            about["notes"] = self._source.notes
             (folder / _SOURCE_FILE).write_text(json.dumps(about, indent=2))
 
     def _post_download_and_prepare_hook(self) -> None:

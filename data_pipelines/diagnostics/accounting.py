@@ -12,6 +12,8 @@ from data_pipelines.tables import columns
 from data_pipelines.tables.text import Table
 from data_pipelines.trees import printable
 
+MOST_ILLUSTRATIONS = 4  # so few pictures may only illustrate a dataset that is packed beside them
+
 
 def with_files(
     rows: Rows,
@@ -45,7 +47,7 @@ def with_files(
         if names
     ]
     warnings = []
-    is_most = len(pictures) > max(len(used_pictures), 4 * (not used_pictures))  # 4 may illustrate
+    is_most = len(pictures) > (len(used_pictures) or MOST_ILLUSTRATIONS)
     if remedy and (missed := pictures if is_most else _of_training(pictures, used_pictures)):
         warnings.append(
             f"{source}: read as {rows.layout}, it leaves {len(missed):,} pictures unused, such as "

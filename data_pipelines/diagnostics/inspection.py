@@ -164,11 +164,12 @@ def _check_images(dataset: Dataset, images: Images, rows: np.ndarray) -> list[st
             if isinstance(content, BrokenImageError):
                 problems.append(f"row {number(row)}: {content}")
             elif (earlier := first_row.setdefault(content, row)) != row:
-                other = images.names(np.array([earlier]))[0]
-                problems.append(
-                    f"row {number(row)}: {name} is also in row {number(earlier)}"
-                    + f", as {other}" * (other != name)
-                    + ", with another label" * bool(dataset.labels[earlier] != dataset.labels[row])
-                    + "; the copy in test is not scored" * ((row in tested) != (earlier in tested))
-                )
+                problem = f"row {number(row)}: {name} is also in row {number(earlier)}"
+                if (other := images.names(np.array([earlier]))[0]) != name:
+                    problem += f", as {other}"
+                if dataset.labels[earlier] != dataset.labels[row]:
+                    problem += ", with another label"
+                if (row in tested) != (earlier in tested):
+                    problem += "; the copy in test is not scored"
+                problems.append(problem)
     return problems

@@ -45,10 +45,8 @@ def answer_columns(
     found = []
     for column in range(values.shape[1]):
         name = names[column].casefold() if len(names) == values.shape[1] else ""
-        is_named = _NAMED_FOR_THE_LABEL.search(name) or words & {
-            name,
-            *re.split(r"[\W_]", name)[-1:],
-        }
+        last_word = re.split(r"[\W_]", name)[-1]
+        is_named = _NAMED_FOR_THE_LABEL.search(name) or words & {name, last_word}
         if not (is_named or (is_decided[column] and repeats >= _FEWEST_REPEATS)):
             continue
         is_there = ~np.isnan(values[:, column])

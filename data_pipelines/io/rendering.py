@@ -103,7 +103,8 @@ def _upright(image: Image.Image) -> Image.Image:
 def _page_to_rgb(page: Image.Image, rendering: Rendering) -> Image.Image:
     if is_deep(page):  # which Pillow's `convert` would clip
         values = _values(page)
-        black, white = rendering.window or _own_window(page, values, rendering.levels == "each")
+        own_window = _stretching_window if rendering.levels == "each" else _window_of_its_type
+        black, white = rendering.window or own_window(page, values)
         greys = np.rint((values - black) * (255 / (white - black)))
         if rendering.window and np.ptp(values) and (np.median(greys) > 2 * 255 or greys.max() < 0):
             raise BrokenImageError(f"its greys lie outside {black:g} to {white:g}; {_GIVE_LEVELS}")
@@ -125,13 +126,16 @@ def _background(page: Image.Image) -> str:
     return "black" if alpha[is_white].sum() > 3 / 4 * alpha.sum() else "white"
 
 
-def _own_window(page: Image.Image, values: np.ndarray, may_vary: bool) -> tuple[float, float]:
-    """Return black and white for a picture by itself. Unless they `may_vary`, by its type alone."""
+def _stretching_window(page: Image.Image, values: np.ndarray) -> tuple[float, float]:
+    """Return black and white for a picture by itself: its own range, if that is narrow."""
     white, (low, high) = _white(page, values), _range(values)
     is_narrow = high > low and max(high, 0) - max(low, 0) < white * FEWEST_GREYS / 256
-    if may_vary:
-        return (low, high) if is_narrow else (0, white)
-    white = 1.0 if page.mode == "F" else 65535.0
+    return (low, high) if is_narrow else (0, white)
+
+
+def _window_of_its_type(page: Image.Image, values: np.ndarray) -> tuple[float, float]:
+    """Return the usual black and white of a picture's type, and refuse one that they do not fit."""
+    white, (low, high) = 1.0 if page.mode == "F" else 65535.0, _range(values)
     if high > 2 * white or 0 < high - low < white * FEWEST_GREYS / 256 or low < 0:
         raise BrokenImageError(
             f"its greys run from {low:g} to {high:g}, and nothing says what is black and what is "

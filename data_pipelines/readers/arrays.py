@@ -137,8 +137,10 @@ class ArrayFeatures(Features):
     def fill_gaps(self, rows: np.ndarray, means: Sequence[float]) -> int:
         """Give each NaN of a table its column's mean over `rows`, or of `means`; count them."""
         values = self._open(0)
-        known = np.ma.masked_invalid(values[rows].astype(np.float64))
-        self.means = tuple(means or known.mean(axis=0).filled(0).tolist())
+        if not means:
+            known = np.ma.masked_invalid(values[rows].astype(np.float64))
+            means = known.mean(axis=0).filled(0).tolist()
+        self.means = tuple(means)
         is_gap = np.isnan(values)
         if count := int(is_gap.sum()):
             filled = np.where(is_gap, np.array(self.means, values.dtype), values)

@@ -180,9 +180,11 @@ def _is_data(row: list[str], below: list[str], delimiter: str) -> bool:
     if cells == [str(number) for number in range(len(cells))]:  # as pandas names columns
         return False
     is_number = looks_numeric(pa.chunked_array([cells]))
+    if 2 * is_number.sum() <= len(cells):
+        return False
     later = {word for _, record in _records(below, delimiter) for word in " ".join(record).split()}
     words = set(np.array(cells)[~is_number]) - {"nan", "NaN", "NA", "?"}
-    return bool(2 * is_number.sum() > len(cells)) and later >= words
+    return later >= words
 
 
 def _parse(

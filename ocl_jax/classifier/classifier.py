@@ -357,7 +357,7 @@ class Classifier:
         with self._store.transaction() as snapshot:  # which keeps other writers out meanwhile
             self._store.check_writable()
             classes = lookup.like_known_labels(snapshot.vocabulary, dataset.classes)
-            self._checked_labels(classes)
+            lookup.check_new_labels(snapshot.vocabulary, classes)
             if not datasets.options_to_learn(config, self._encoder.setup).keeps("spellings"):
                 lookup.refuse_lookalikes(snapshot.vocabulary, classes, config.data)
             absent = Readings.of(snapshot).absent(snapshot)

@@ -50,9 +50,8 @@ def opened(
     """
     if isinstance(picture, str | os.PathLike | bytes):
         data = _file_of(picture)
-        return image_files.decode(data, short_side, name or "The image", rendering), hash_bytes(
-            data
-        )
+        image = image_files.decode(data, short_side, name or "The image", rendering)
+        return image, hash_bytes(data)
     image = to_rgb(_as_image(picture), rendering)
     return image, hash_bytes(repr(image.size).encode() + image.tobytes())
 

@@ -178,13 +178,11 @@ class Extractor:
 
     def _inherit(self, stamps: dict[int, int]) -> None:
         """Copy the first cache's features. What proves damaged is embedded when it is wanted."""
+        if not stamps or not self._first_cache:
+            return
         hashes, their_stamps = np.array([list(stamps), list(stamps.values())], np.uint64)
         with self._cache_lock:
-            if (
-                stamps
-                and self._first_cache
-                and (found := self._first_cache.read(hashes)) is not None
-            ):
+            if (found := self._first_cache.read(hashes)) is not None:
                 self.cache.add(hashes, their_stamps, found)
 
     def _read(self, rows: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray | None]]:

@@ -98,8 +98,8 @@ class ImageIndex:
         is_later = (first[same] < np.arange(len(hashes))) & (labels[first[same]] == labels)
         hashes[is_later & ~np.isin(hashes, _NO_IMAGE)] = _COPY_HASH
 
-    def leave_out_test_copies(self, taught: Sequence[Split]) -> int:
-        """Mark the test images that are in a `taught` split too, by bytes or pixels; count them."""
+    def leave_out_test_copies(self, taught: Sequence[Split]) -> None:
+        """Mark the test images that are in a `taught` split too, by their bytes or their pixels."""
         tested, images = self._identities["test"]["hash"], self.extractor.images
         if self._grown:
             rows, hashes = self._hashes_in(taught)
@@ -114,7 +114,6 @@ class ImageIndex:
         copies = self._dataset.splits["test"][np.flatnonzero(tested == _COPY_HASH)]
         if len(copies):
             logging.warning("%s", leaks.describe_copies(len(copies), images.names(copies[:1])[0]))
-        return len(copies)
 
     def with_two_labels(self) -> np.ndarray:
         """Return the hashes that different files give different labels. Refuse too many.

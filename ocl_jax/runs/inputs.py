@@ -251,9 +251,10 @@ def _wanted(
     wanted = {split: len(rows) for split, rows in dataset.splits.items()}
     if config.limit and config.protocol == "online":
         wanted["train"] = config.limit + resolved.shift
-    fits = resolved.embedder != "none" and learner.inputs == "features"
-    fits |= plan.adapts(config, learner)
-    if not data_options(config).keeps("copies"):
+    if data_options(config).keeps("copies"):
+        fits = resolved.embedder != "none" and learner.inputs == "features"
+        fits |= plan.adapts(config, learner)
+    else:  # test copies are looked for in the pretrain split too
         fits = "pretrain" in _taught_splits(config, resolved)
     if config.remember != "all":
         wanted |= {"pretrain": wanted["pretrain"] if fits else 0, "validation": 0}
