@@ -15,7 +15,7 @@ from data_pipelines.base.errors import InputError
 from ocl_jax.config import default_config, leaves
 from ocl_jax.evaluation import metrics
 from ocl_jax.learners import registry
-from ocl_jax.report import charts, drawing, layout, private_paths, tables
+from ocl_jax.report import charts, csv_rows, drawing, layout, private_paths, tables
 from ocl_jax.report.series import Series, best_first, group, headline, scenario
 from ocl_jax.runs.results import Results
 from ocl_jax.storage import layout as names
@@ -77,9 +77,9 @@ def write_report(
     )
     # The page goes first: it marks the other files as the report's own.
     atomic.write_bytes(out_directory / names.REPORT, _encoded(page))
-    atomic.write_bytes(out_directory / names.REPORT_RESULTS, _csv(tables.csv_rows(ranked)))
-    atomic.write_bytes(out_directory / names.REPORT_RUNS, _csv(tables.run_rows(ranked)))
-    atomic.write_bytes(out_directory / names.REPORT_CLASSES, _csv(tables.class_rows(ranked)))
+    atomic.write_bytes(out_directory / names.REPORT_RESULTS, _csv(csv_rows.result_rows(ranked)))
+    atomic.write_bytes(out_directory / names.REPORT_RUNS, _csv(csv_rows.run_rows(ranked)))
+    atomic.write_bytes(out_directory / names.REPORT_CLASSES, _csv(csv_rows.class_rows(ranked)))
     titled = [table.renamed({each.label: each.title for each in series}) for table in results]
     atomic.write_bytes(out_directory / names.REPORT_LATEX, _encoded(layout.latex(titled)))
     atomic.write_bytes(out_directory / names.REPORT_MARKDOWN, _encoded(layout.markdown(titled)))

@@ -1,15 +1,14 @@
-"""The tables, once, for the terminal, the page and the files."""
+"""The tables, once, for the terminal, the page, LaTeX and Markdown."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from data_pipelines.base.errors import require_choice
 from ocl_jax.config import scores_validation
 from ocl_jax.report import paired, units
 from ocl_jax.report.layout import Cell, Table
-from ocl_jax.report.series import ORDER, Estimate, Series, estimate, label, short
+from ocl_jax.report.series import Estimate, Series, estimate, label, short
 
 CLAMPED = "†"
 _CLAMP_NOTE = (
@@ -23,10 +22,10 @@ _COLUMN_NOTES = {
     "label lag": "A method with a label lag of n may score n samples before it learns them.",
     "skipped": "Skipped samples were scored, but a compute budget kept them from being learned.",
 }
-_PRETRAINED, _DEARER, _OTHER_RULE = "pretrained", "above offline", "other rule"
+PRETRAINED, DEARER, _OTHER_RULE = "pretrained", "above offline", "other rule"
 _FLAG_NOTES = {
-    _PRETRAINED: "starts from pretrained weights, whose training is not counted.",
-    _DEARER: "makes more updates than training offline on all the data.",
+    PRETRAINED: "starts from pretrained weights, whose training is not counted.",
+    DEARER: "makes more updates than training offline on all the data.",
     _OTHER_RULE: "was finished by a release that counted costs otherwise. Run it again to compare.",
 }
 
@@ -97,7 +96,7 @@ _PART_COSTS = {
 
 def chosen_columns(names: Sequence[str]) -> list[Figure]:
     """Return the figures of these `names`, which are those in report.csv, or raise InputError."""
-    known = _csv_columns([])
+    known = named_columns([])
     for name in names:
         require_choice("--columns", name, tuple(known))
     return [known[name] for name in names]
@@ -182,62 +181,13 @@ def _name_of_shared(part: str, sharing: Sequence[Series], series: Sequence[Serie
     return label(part, common)
 
 
-def csv_rows(series: Sequence[Series]) -> Iterator[list[Any]]:
-    """Yield the header of report.csv, then a row for each of `series`."""
-    columns, keys = _csv_columns(series), _setting_keys(series)
-    yield [
-        *("method", *keys, "runs"),
-        *(name + ending for name in columns for ending in ("", "_margin", "_std")),
-        *("netscore_clamped", "pretrained", "above_offline", "name"),
-    ]
-    for each in series:
-        row = [each.method, *(each.setting.get(key) for key in keys), len(each.runs)]
-        for column in columns.values():
-            found = _figure(each, column, series)
-            row += dataclasses.astuple(found) if found else [None] * 3
-        flags = _flags(each, series)
-        yield [*row, is_clamped(each), _PRETRAINED in flags, _DEARER in flags, each.title]
-
-
-def run_rows(series: Sequence[Series]) -> Iterator[list[Any]]:
-    """Yield the header of report_runs.csv, then a row for each run of `series`."""
-    columns = _csv_columns(series)
-    keys = list(dict.fromkeys([*_setting_keys(series), ORDER, "dataset.order_seed", "seed"]))
-    yield ["method", "name", *keys, *columns, "workdir"]
-    for each in series:
-        for run in each.runs:
-            alone, setting = dataclasses.replace(each, runs=[run]), run.settings | each.setting
-            figures = (_figure(alone, column, series) for column in columns.values())
-            yield [
-                *(each.method, each.title, *map(setting.get, keys)),
-                *(found and found.mean for found in figures),
-                run.workdir.path.name,
-            ]
-
-
-def class_rows(series: Sequence[Series]) -> Iterator[list[Any]]:
-    """Yield the header of report_classes.csv, then each class's recall in each of `series`."""
-    recalls = [class_recall(each) for each in series]
-    yield ["label", *(each.label for each in series)]
-    for name in dict.fromkeys(name for recall in recalls for name in recall):
-        yield [name, *(recall.get(name) for recall in recalls)]
-
-
-def class_recall(series: Series) -> dict[str, float]:
-    """Return each class's recall, averaged over the runs of `series`."""
-    found: dict[str, list[float]] = {}
-    for recall in series.values("per_class_recall"):
-        for name, value in recall.items():
-            found.setdefault(name, []).append(value)
-    return {name: sum(values) / len(values) for name, values in found.items()}
-
-
 def is_clamped(series: Series) -> bool:
     """Tell whether the NetScore of `series` took a count of 0 as 1."""
     return bool(series.values("netscore")) and any(series.values("netscore_clamped"))
 
 
-def _csv_columns(series: Sequence[Series]) -> dict[str, Figure]:
+def named_columns(series: Sequence[Series]) -> dict[str, Figure]:
+    """Return every figure that `series` may have, by its name in report.csv."""
     columns = [*_ACCURACY, *_TASKS, *_BLIND, *_COST, *_step_columns(series), *_dip_columns(series)]
     columns += [
         Figure(f"cost_by_part.{part}.{key}", f"{part} {title}", show, None)
@@ -245,10 +195,6 @@ def _csv_columns(series: Sequence[Series]) -> dict[str, Figure]:
         for key, (title, show) in _PART_COSTS.items()
     ]
     return {each.key.removeprefix("cost.").removeprefix("cost_by_part."): each for each in columns}
-
-
-def _setting_keys(series: Sequence[Series]) -> list[str]:
-    return sorted({key for each in series for key in each.setting})
 
 
 def _accuracy(series: Sequence[Series]) -> Table:
@@ -331,13 +277,13 @@ def _longest(series: Sequence[Series], key: str) -> int:
 
 def _with_cost_notes(table: Table, series: Sequence[Series]) -> Table:
     table.notes.append("Seconds are the learner's alone; the other costs are of all parts.")
-    flags = [_flags(each, series) for each in series]
+    flags = [flags_of(each, series) for each in series]
     if any(cell.text == _UNKNOWN for row in table.rows for cell in row[1:]):
         table.notes.append(_UNKNOWN_NOTE)
     if any(map(is_clamped, series)):
         table.notes.append(_CLAMP_NOTE)
-    if all(each == [_PRETRAINED] for each in flags):
-        table.notes.append(f"Every method {_FLAG_NOTES[_PRETRAINED]}")
+    if all(each == [PRETRAINED] for each in flags):
+        table.notes.append(f"Every method {_FLAG_NOTES[PRETRAINED]}")
     elif any(flags):
         _join(table, ["flags"], [[Cell(", ".join(each))] for each in flags])
         raised = {flag for each in flags for flag in each}
@@ -345,15 +291,17 @@ def _with_cost_notes(table: Table, series: Sequence[Series]) -> Table:
     return table
 
 
-def _flags(one: Series, series: Sequence[Series]) -> list[str]:
-    relative = _figure(one, _RELATIVE, series)
-    raised = {_PRETRAINED: any(one.values("pretrained")), _DEARER: relative and relative.mean > 1}
+def flags_of(one: Series, series: Sequence[Series]) -> list[str]:
+    """Return what a reader must know of the costs of `one`, among `series`."""
+    relative = figure_of(one, _RELATIVE, series)
+    raised = {PRETRAINED: any(one.values("pretrained")), DEARER: relative and relative.mean > 1}
     rules = {rule for each in series for rule in each.values("cost_rule")}
     raised[_OTHER_RULE] = min(one.values("cost_rule")) < max(rules)
     return [flag for flag in raised if raised[flag]]
 
 
-def _figure(one: Series, column: Figure, series: Sequence[Series]) -> Estimate | None:
+def figure_of(one: Series, column: Figure, series: Sequence[Series]) -> Estimate | None:
+    """Return the figure of `one` in this `column`. Some are relative to another of `series`."""
     if column.key in (_RELATIVE.key, _RELATIVE_FLOPS.key):
         return _over_offline(one, column.key.removesuffix("_over_offline"), series)
     return one.figure(*(column.path or column.key.split(".")))
@@ -372,7 +320,7 @@ def _over_offline(one: Series, cost: str, series: Sequence[Series]) -> Estimate 
 def _table(title: str, series: Sequence[Series], columns: Sequence[Figure]) -> Table:
     table = Table(title, ["method"], [[Cell(each.label)] for each in series])
     for column in columns:
-        figures = [_figure(each, column, series) for each in series]
+        figures = [figure_of(each, column, series) for each in series]
         means = [found.mean for found in figures if found]
         is_wanted = column.missing == _UNKNOWN or column.is_asked_for
         if not is_wanted and all(mean == column.hidden_at for mean in means):

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ocl_jax.report import tables, units
+from ocl_jax.report import csv_rows, tables, units
 from ocl_jax.report.series import Series
 
 
@@ -17,7 +17,7 @@ def series(method, steps, updates, **more):
 
 
 def test_updates_are_set_against_the_offline_run_of_the_same_setting():
-    head, *rows = tables.csv_rows(
+    head, *rows = csv_rows.result_rows(
         [
             series("offline", 2, 100),
             series("offline", 5, 200),
