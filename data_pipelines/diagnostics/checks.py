@@ -89,7 +89,7 @@ def lookalike_classes(classes: Iterable[object]) -> list[list[str]]:
     """Return the groups of `classes` that may each be one. Letters, such as a and A, are not."""
     groups = collections.defaultdict(list)
     for name in map(str, classes):
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".,;").split())
         plain = re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", plain)
         plain = re.sub(r"^(-?\d+\.\d*[1-9])0+$", r"\1", plain)  # but 1.10 may be a version
         groups[plain if len(plain) > 2 else name].append(name)

@@ -120,6 +120,11 @@ def test_lookalike_classes_are_refused(other, tmp_path):
     assert load(put(path, "label,x\na,3\nA,4\n-12,5\n12,6\n")).classes == ["-12", "12", "A", "a"]
 
 
+def test_spacing_beside_a_number_is_a_lookalike_too(tmp_path):
+    with pytest.raises(InputError, match="differ only in"):
+        load(put(tmp_path / "a.csv", "label,x\ngrade 1,1\ngrade  1,2\n"))
+
+
 def test_a_test_split_of_other_classes(tmp_path):
     with pytest.raises(InputError, match="shares no class"):
         load(put(tmp_path / "a.csv", "path,label,split\na,cat,train\nb,0,test\n"))
