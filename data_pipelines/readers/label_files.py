@@ -61,6 +61,8 @@ def _one_column(path: Path, table: Table, options: DataOptions) -> Table | None:
     is_odd = cells[0] not in cells[1:] or cells[0] == table.header[0] == "0"  # as in pandas
     has_header = columns.role_of(cells[0]) == "label" or (is_odd and len(cells) > len(table))
     name = cells.pop(0) if has_header else options.label_column or "label"
+    if has_header and columns.is_id(name):
+        raise InputError(f"{path}: has only the column {name!r}. Add one of labels.")
     if cells and re.fullmatch(_SAVED_BY_NUMPY, cells[0]):
         cells = [re.sub(_SAVED_BY_NUMPY, lambda n: f"{float(n[0]):.15g}", cell) for cell in cells]
     labels = pa.chunked_array([cells], pa.string())

@@ -272,6 +272,9 @@ def test_label_files_by_id_and_as_arrays(tmp_path):
         put(tmp_path / "y.csv", text)
         with pytest.raises(InputError, match=message):
             load(path)
+    put(tmp_path / "y.csv", "id\n7\n8\n")
+    with pytest.raises(InputError, match="only the column 'id'"):
+        load(path)
     np.savetxt(tmp_path / "y.csv", np.eye(2))
     with pytest.raises(InputError, match="several values a line"):
         load(path)
